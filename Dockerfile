@@ -1,4 +1,4 @@
-# docker build -t rowferry . && docker run --env-file pipeline.env -p 9187:9187 rowferry
+# docs/install.md shows how to run it: `setup` comes first, on the same volume.
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /source
 COPY go.mod go.sum ./

@@ -40,7 +40,7 @@ servable() {
 	done
 }
 
-# provide NAME INSTALLER... tries each installer until find_NAME succeeds.
+# provide NAME INSTALLER... tries each installer until find_NAME succeeds. $advice replaces the usual cure.
 provide() {
 	local name=$1 installer
 	shift
@@ -48,7 +48,7 @@ provide() {
 	for installer; do
 		$installer && "find_$name" && return
 	done
-	say "Could not find or install $name. Install it yourself, or install micromamba or Homebrew."
+	say "Could not find or install ${name//_/-}. ${advice:-Install it yourself, or install micromamba or Homebrew.}"
 	return 1
 }
 

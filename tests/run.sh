@@ -7,9 +7,20 @@ programs=(postgres pgbouncer emulators azurite aws-lambda-rie)
 for installer in tests/install.d/*.sh; do
 	[ -f "$installer" ] && programs+=("$(basename "$installer" .sh)")
 done
-if ! bash tests/install.sh "${programs[@]}" && [ "${CI:-}" = true ]; then
-	exit 1
+if ! bash tests/install.sh "${programs[@]}"; then
+	[ "${CI:-}" != true ] || exit 1
+	echo "Going on without the tests that need what is missing."
 fi
+
+cure() {
+	case $1 in
+	*Google* | java) echo "install Java and Google's CLI, and run: gcloud components install pubsub-emulator cloud-firestore-emulator" ;;
+	recent-postgres) echo "install micromamba, or Postgres 17 or later" ;;
+	terraform | tofu | tflint | moto_server) echo "install micromamba" ;;
+	patroni | etcd) echo "run the tests on Debian or Ubuntu" ;;
+	*) echo "install it, or see above why that failed" ;;
+	esac
+}
 
 TESTBED_SKIPPED=$(mktemp) || exit
 export TESTBED_SKIPPED
@@ -24,7 +35,7 @@ if [ -s "$TESTBED_SKIPPED" ]; then
 	echo
 	echo "NOT EVERYTHING RAN. Tests were skipped for want of these programs:"
 	sort "$TESTBED_SKIPPED" | uniq -c | while read -r count program; do
-		echo "  $program ($count skipped)"
+		echo "  $program ($count skipped): $(cure "$program")"
 	done
 fi
 exit $status

@@ -16,4 +16,4 @@ unpack_patroni() {
 		launcher "$prefix" patroni "PYTHONPATH=$(quote "$prefix/root/usr/lib/python3/dist-packages") exec $(quote "$(located "$prefix" /usr/bin/python3)") $(quote "$prefix/root/usr/bin/patroni")"
 }
 
-install_patroni() { provide patroni unpack_patroni; }
+install_patroni() { advice="The tests of a switchover need Debian or Ubuntu." provide patroni unpack_patroni; }

@@ -11,4 +11,6 @@ find_recent_postgres() {
 	return 1
 }
 
-install_recent_postgres() { provide recent_postgres "from_conda postgresql $postgres_version"; }
+install_recent_postgres() {
+	advice="Some tests of failover need micromamba, or Postgres 17 or later." provide recent_postgres "from_conda postgresql $postgres_version"
+}

@@ -20,9 +20,6 @@ type outlet struct {
 type lane struct {
 	queue []*entry
 	busy  bool
-	// These are reused by each batch, so that a long run makes no garbage.
-	sending  []*entry
-	messages []*Message
 }
 
 func newOutlet(destination Destination) *outlet {
@@ -78,8 +75,8 @@ func (o *outlet) waiting() *entry {
 	return oldest
 }
 
-// take removes the batch that starts with first, which waiting returned.
-func (o *outlet) take(first *entry) []*entry {
+// take moves the batch that starts with first, which waiting returned, to batch.
+func (o *outlet) take(first *entry, batch []*entry) []*entry {
 	count, size := 0, 0
 	admits := func(e *entry) bool {
 		if count > 0 && (count == o.MaxBatchMessages || size+e.size > o.MaxBatchBytes) {
@@ -89,7 +86,6 @@ func (o *outlet) take(first *entry) []*entry {
 		return true
 	}
 	if o.Lanes == 0 {
-		var batch []*entry
 		for len(o.ready) > 0 && admits(o.ready[0]) {
 			batch = append(batch, heap.Pop(&o.ready).(*entry))
 		}
@@ -101,9 +97,9 @@ func (o *outlet) take(first *entry) []*entry {
 			break
 		}
 	}
-	l.sending = append(l.sending[:0], l.queue[:count]...)
+	batch = append(batch, l.queue[:count]...)
 	l.queue, l.busy = slices.Delete(l.queue, 0, count), true
-	return l.sending
+	return batch
 }
 
 func (o *outlet) acknowledge(e *entry) {

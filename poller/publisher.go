@@ -14,7 +14,7 @@ const (
 	blockBytes = 256 << 10
 	// A block is freed only when its slowest request is answered. So where requests run side
 	// by side, the buffer must hold a few times what is in flight.
-	serialBufferBytes   = 8 << 20
+	serialBufferBytes   = 6 << 20
 	parallelBufferBytes = 24 << 20
 	sharedBufferBytes   = 3 << 20
 	// entryBytes is what a message costs in memory besides its text.
@@ -32,6 +32,7 @@ type Publisher struct {
 
 	// These belong to the publishing goroutine.
 	routes  map[string]*route
+	recent  *route
 	filling *block
 	mark    []byte
 	count   int64
@@ -44,6 +45,9 @@ type Publisher struct {
 	changed *sync.Cond
 	outlets map[string]*outlet
 	blocks  []*block // submitted and not wholly acknowledged, oldest first
+	// steps holds the numbers of those under way, in rising order. gated counts the newest blocks, which wait for them.
+	steps        []int
+	begun, gated int
 	// The limits rise with the destinations that it meets.
 	buffered, bufferBytes int
 	inFlight, maxInFlight int
@@ -81,6 +85,7 @@ func (e *TooLargeError) Error() string {
 // route is what a Publisher knows of one topic.
 type route struct {
 	Destination
+	topic  string
 	outlet *outlet
 }
 
@@ -90,6 +95,7 @@ type block struct {
 	entries []entry
 	oldest  int    // the first entry that is not acknowledged
 	end     string // the position that holds once all are
+	steps   int    // how many were begun before it was submitted
 }
 
 // spareBlocks is shared, since every snapshot chunk has a Publisher of its own.
@@ -120,11 +126,13 @@ func NewPublisher(stream Stream, admit func(context.Context) error) *Publisher {
 func (p *Publisher) ShareLane() { p.bufferBytes = sharedBufferBytes }
 
 // Publish copies a message into the buffer, and waits while that is full.
-func (p *Publisher) Publish(ctx context.Context, message *Message) error {
-	to, err := p.route(ctx, message.Topic)
-	if err != nil {
-		return err
+func (p *Publisher) Publish(ctx context.Context, message *Message) (err error) {
+	if p.recent == nil || p.recent.topic != message.Topic {
+		if p.recent, err = p.route(ctx, message.Topic); err != nil {
+			return err
+		}
 	}
+	to := p.recent
 	size := len(message.Key) + len(message.Value)
 	need := size + len(message.Position)
 	if to.Size != nil {
@@ -140,11 +148,12 @@ func (p *Publisher) Publish(ctx context.Context, message *Message) error {
 		}
 	}
 	b := p.filling
-	b.entries = append(b.entries, entry{outlet: to.outlet, size: size, Message: Message{
-		Topic: message.Topic, Op: message.Op, Table: message.Table, Committed: message.Committed, Headers: slices.Clone(message.Headers),
-		Key: b.keep(message.Key), Value: b.keep(message.Value), Position: b.keep(message.Position),
-	}})
-	to.place(&b.entries[len(b.entries)-1])
+	b.entries = append(b.entries, entry{})
+	e := &b.entries[len(b.entries)-1] // It is filled in place, which spares a copy of it.
+	e.outlet, e.size, e.Headers = to.outlet, size, slices.Clone(message.Headers)
+	e.Topic, e.Op, e.Table, e.Committed = message.Topic, message.Op, message.Table, message.Committed
+	e.Key, e.Value, e.Position = b.keep(message.Key), b.keep(message.Value), b.keep(message.Position)
+	to.place(e)
 	p.count++
 	return nil
 }
@@ -181,7 +190,7 @@ func (p *Publisher) Stop(ctx context.Context) error {
 	p.stopped = true
 	p.wake()
 	p.changed.Broadcast()
-	for p.inFlight > 0 {
+	for p.inFlight+len(p.steps) > 0 {
 		p.changed.Wait()
 	}
 	return p.failure
@@ -215,7 +224,7 @@ func (p *Publisher) route(ctx context.Context, topic string) (*route, error) {
 	if destination.Lanes != 1 {
 		p.bufferBytes, p.maxInFlight = parallelBufferBytes, max(p.maxInFlight, min(destination.Lanes, mostInFlight))
 	}
-	p.routes[topic] = &route{destination, p.outlets[destination.Name]}
+	p.routes[topic] = &route{destination, topic, p.outlets[destination.Name]}
 	return p.routes[topic], nil
 }
 
@@ -243,13 +252,9 @@ func (p *Publisher) submit() {
 	case b != nil:
 		// Without a later mark, more messages may share the last position.
 		b.end = string(slices.MaxFunc([][]byte{p.mark, b.entries[len(b.entries)-1].Position}, bytes.Compare))
-		p.blocks = append(p.blocks, b)
-		for i := range b.entries {
-			p.sequence++
-			b.entries[i].sequence = p.sequence
-			b.entries[i].outlet.enqueue(&b.entries[i])
-		}
-		p.dispatch()
+		p.blocks, b.steps = append(p.blocks, b), p.begun
+		p.gated++
+		p.ungate()
 	case len(p.blocks) > 0:
 		newest := p.blocks[len(p.blocks)-1]
 		newest.end = max(newest.end, string(p.mark))

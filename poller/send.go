@@ -1,10 +1,12 @@
 package poller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/retry"
@@ -45,29 +47,49 @@ func (p *Publisher) dispatch() {
 			return
 		}
 		p.inFlight++
-		go p.deliver(oldest.outlet, oldest.lane, oldest.outlet.take(oldest))
+		r := spareRequests.Get().(*request)
+		r.outlet, r.lane, r.placed, r.entries = oldest.outlet, oldest.lane, false, oldest.outlet.take(oldest, r.entries[:0])
+		go p.deliver(r)
 	}
 }
+
+// request is a batch on its way.
+type request struct {
+	*outlet
+	lane     int
+	entries  []*entry
+	messages []*Message
+	// placed says that its lane has gone on without it.
+	placed bool
+}
+
+// spareRequests keeps a long run from making garbage.
+var spareRequests = sync.Pool{New: func() any { return new(request) }}
 
 // deliver sends a batch until all of it is acknowledged. It keeps its place among the
 // requests in flight while it backs off, so throttling slows the whole run.
-func (p *Publisher) deliver(o *outlet, lane int, entries []*entry) {
-	err := p.sendAll(o, lane, entries)
+func (p *Publisher) deliver(r *request) {
+	err := p.sendAll(r, r.entries)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.failure == nil {
-		p.failure = err
-	}
-	if o.Lanes > 0 {
-		clear(entries) // They would keep a large message's block alive.
-		o.lanes[lane].busy = false
-	}
+	p.failure = cmp.Or(p.failure, err)
 	p.inFlight--
-	p.dispatch()
+	p.leaveLane(r)
 	p.changed.Broadcast()
+	clear(r.entries) // They would keep a large message's block alive.
+	r.outlet = nil
+	spareRequests.Put(r)
 }
 
-func (p *Publisher) sendAll(o *outlet, lane int, entries []*entry) error {
+// leaveLane lets the next batch start. The caller holds the lock.
+func (p *Publisher) leaveLane(r *request) {
+	if r.Lanes > 0 && !r.placed {
+		r.lanes[r.lane].busy, r.placed = false, true
+	}
+	p.dispatch()
+}
+
+func (p *Publisher) sendAll(r *request, entries []*entry) error {
 	silentSince, acknowledged := time.Now(), int64(-1)
 	for attempt := 0; ; attempt++ {
 		// The wait for a turn comes first, so that what admit allows is sent at once.
@@ -77,16 +99,19 @@ func (p *Publisher) sendAll(o *outlet, lane int, entries []*entry) error {
 		if err := p.admit(p.sendCtx); err != nil || p.sendCtx.Err() != nil {
 			return err
 		}
-		err := p.send(o, lane, entries)
+		err := p.send(r, entries)
 		sent := len(entries)
-		if entries = p.settle(o, entries, err); len(entries) <= sent/2 {
+		if entries = p.settle(r.outlet, entries, err); len(entries) <= sent/2 {
 			attempt = 0 // Most got through, so the stream is not asking for a slower pace.
 		}
 		if len(entries) == 0 || p.sendCtx.Err() != nil {
 			return nil //nolint:nilerr // An abandoned request is no failure of the stream.
 		}
+		if r.placed {
+			return err // Sent again, it would land behind newer changes.
+		}
 		if !IsTemporary(err) {
-			return p.isolate(o, lane, entries, err)
+			return p.isolate(r, entries, err)
 		}
 		if total := p.Progress().Messages; total != acknowledged {
 			silentSince, acknowledged = time.Now(), total
@@ -99,7 +124,7 @@ func (p *Publisher) sendAll(o *outlet, lane int, entries []*entry) error {
 
 // isolate answers a refusal that no retry cures. If a message is at fault, it sends them again
 // in halves, in order, until one alone is refused, so that a person can be told which.
-func (p *Publisher) isolate(o *outlet, lane int, refused []*entry, err error) error {
+func (p *Publisher) isolate(r *request, refused []*entry, err error) error {
 	switch first := refused[0]; {
 	case !IsInvalid(err), len(refused) == 1 && first.Table == nil:
 		return err
@@ -108,24 +133,25 @@ func (p *Publisher) isolate(o *outlet, lane int, refused []*entry, err error) er
 	}
 	former, latter := refused[:len(refused)/2], refused[len(refused)/2:]
 	// The latter half is not sent if the former was cut short: by then the publisher is halted.
-	if err := p.sendAll(o, lane, former); err != nil {
+	if err := p.sendAll(r, former); err != nil {
 		return err
 	}
-	return p.sendAll(o, lane, latter)
+	return p.sendAll(r, latter)
 }
 
-func (p *Publisher) send(o *outlet, lane int, entries []*entry) error {
-	batch := Batch{Destination: o.Name, Lane: lane}
-	if o.Lanes > 0 { // A busy lane is its request's own.
-		batch.Messages = o.lanes[lane].messages[:0]
-		defer func() {
-			clear(batch.Messages)
-			o.lanes[lane].messages = batch.Messages
-		}()
-	}
-	batch.Messages = slices.Grow(batch.Messages, len(entries))
+func (p *Publisher) send(r *request, entries []*entry) error {
+	r.messages = slices.Grow(r.messages[:0], len(entries))
+	defer func() { clear(r.messages) }()
 	for _, e := range entries {
-		batch.Messages = append(batch.Messages, &e.Message)
+		r.messages = append(r.messages, &e.Message)
+	}
+	batch := Batch{Destination: r.Name, Lane: r.lane, Messages: r.messages}
+	if len(entries) == len(r.entries) { // Otherwise a part of it may still have to follow.
+		batch.Placed = func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.leaveLane(r)
+		}
 	}
 	ctx, cancel := context.WithTimeout(p.sendCtx, requestTimeout)
 	defer cancel()

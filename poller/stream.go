@@ -55,8 +55,8 @@ type Destination struct {
 	// Name identifies it. Topics with the same Name share batches.
 	Name string
 	// Lanes is the number of sequences that the service keeps in order. A lane has one
-	// batch in flight. Zero means that a batch has no order, so that each row has at
-	// most one message in flight.
+	// batch in flight that is not yet Placed. Zero means that a batch has no order, so that
+	// each row has at most one message in flight.
 	Lanes int
 	// Lane picks a message's lane. If it is nil, rows are spread by a stable hash.
 	Lane func(*Message) int
@@ -74,6 +74,9 @@ type Batch struct {
 	Destination string
 	Lane        int
 	Messages    []*Message
+	// Placed may be nil. A stream may call it, during Send, once no later batch of the lane can
+	// overtake this one. The next may then start, and a failure of this one is final.
+	Placed func()
 }
 
 // PartialError reports that only some messages of a batch failed.

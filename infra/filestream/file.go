@@ -42,14 +42,6 @@ func (f *file) prepare(ctx context.Context) error {
 	return f.cutTornLine(ctx)
 }
 
-func (f *file) append(ctx context.Context, lines []byte) error {
-	pending, err := f.add(ctx, lines)
-	if err != nil {
-		return err
-	}
-	return pending.wait()
-}
-
 func (f *file) add(ctx context.Context, lines []byte) (pendingWrite, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

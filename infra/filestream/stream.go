@@ -17,7 +17,7 @@ import (
 
 const (
 	placeholder   = "{topic}"
-	batchBytes    = 3 << 20
+	batchBytes    = 512 << 10
 	batchMessages = 1 << 16
 )
 
@@ -44,13 +44,19 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 	return poller.Destination{Name: path, Lanes: 1, MaxBatchBytes: batchBytes, MaxBatchMessages: batchMessages}, nil
 }
 
-// Send appends the batch and waits until it is on disk.
+// Send appends the batch and waits until it is on disk. Meanwhile the next may be appended.
 func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
 	buffer := s.buffers.Get().(*[]byte)
 	*buffer = appendLines((*buffer)[:0], batch.Messages)
-	err := s.file(batch.Destination).append(ctx, *buffer)
+	pending, err := s.file(batch.Destination).add(ctx, *buffer)
 	if cap(*buffer) <= 2*batchBytes {
 		s.buffers.Put(buffer)
+	}
+	if err == nil {
+		if batch.Placed != nil {
+			batch.Placed()
+		}
+		err = pending.wait()
 	}
 	if err != nil {
 		return fmt.Errorf("file stream: %w", err)

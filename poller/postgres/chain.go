@@ -55,7 +55,7 @@ func (r *reader) startChain(ctx context.Context) {
 
 // extendChain starts a call on a copy of source, which must not stand beyond latest.
 func (r *reader) extendChain(source string, latest pg.LSN, lastLimit int) {
-	c, span, abandonment := r.chain, r.size.span, r.abandonment(r.chain.ctx)
+	c, span := r.chain, r.size.span
 	side, former := c.links%2, c.slots[c.links%2]
 	l := &link{ready: make(chan struct{}), turn: make(chan struct{}), done: make(chan struct{}), call: call{
 		db: &c.sessions[side], slot: r.newCopyName(), publication: r.Publication, end: c.end,
@@ -74,17 +74,17 @@ func (r *reader) extendChain(source string, latest pg.LSN, lastLimit int) {
 	decoder := r.decoder
 	go func() {
 		defer close(l.done)
-		var copied struct{ Confirmed pg.LSN }
+		var confirmed pg.LSN
 		if former != "" {
 			l.err = l.db.Exec(c.ctx, dropSlot(former))
 		}
 		if l.err == nil {
-			l.err = l.db.Read(c.ctx, &copied, abandonment, pg.Query(copySQL, source, l.slot))
+			confirmed, l.err = copySlot(c.ctx, l.db, source, l.slot)
 		}
-		if l.err == nil && (copied.Confirmed >= l.end || copied.Confirmed > latest) {
+		if l.err == nil && (confirmed >= l.end || confirmed > latest) {
 			l.err = errNothingLeft
 		}
-		if l.end = min(l.end, copied.Confirmed+span); l.err == nil {
+		if l.end = min(l.end, confirmed+span); l.err == nil {
 			l.err = l.run(c.ctx, decoder)
 		}
 	}()

@@ -112,12 +112,15 @@ func (r *reader) look(ctx context.Context) error {
 func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 	defer func() { r.run.Publisher.Mark(r.position.append(nil)) }()
 	f, inside, idle := r.feed, false, r.position.lsn
+	failed := func(err error) error {
+		return r.explain(ctx, fmt.Errorf("the replication connection that streams the slot %s ended; the next run goes on from the checkpoint: %w", r.Slot, err))
+	}
 	var until time.Time
 	for now := time.Now(); inside || until.IsZero() || now.Before(until); {
 		if !now.Before(until) {
 			until = now.Add(listenTime)
 			if err := cmp.Or(context.Cause(ctx), f.Conn.Conn().SetReadDeadline(until), f.keepAlive()); err != nil {
-				return false, r.explain(ctx, err)
+				return false, failed(err)
 			}
 		}
 		at, data, err := f.next()
@@ -125,7 +128,7 @@ func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 		case err != nil:
-			return false, r.explain(ctx, fmt.Errorf("streaming the replication slot %s: %w", r.Slot, err))
+			return false, failed(err)
 		case len(data) > 0:
 			if err := r.decoder.accept(ctx, at, data); err != nil {
 				return false, err

@@ -140,20 +140,26 @@ func (in *input) layout() pg.Layout {
 
 // tuple never returns nil, which stands for no tuple.
 func (in *input) tuple(values []envelope.Value) []envelope.Value {
-	if values = values[:0]; values == nil {
-		values = []envelope.Value{}
+	count := int(in.uint16())
+	if values == nil || cap(values) < count {
+		values = make([]envelope.Value, count)
 	}
-	for count := in.uint16(); count > 0 && !in.bad; count-- {
-		switch in.byte() {
-		case 't':
-			values = append(values, envelope.Value{Kind: envelope.Present, Text: in.take(int(int32(in.uint32())))})
-		case 'n':
-			values = append(values, envelope.Value{Kind: envelope.Null})
-		case 'u':
-			values = append(values, envelope.Value{Kind: envelope.Unavailable})
+	// This loop runs for every value, and keeps its place in a register by not using take.
+	values, rest := values[:count], in.rest
+	for i := range values {
+		switch v := &values[i]; {
+		case len(rest) >= 5 && rest[0] == 't' && uint64(binary.BigEndian.Uint32(rest[1:])) <= uint64(len(rest)-5):
+			end := 5 + int(binary.BigEndian.Uint32(rest[1:]))
+			v.Kind, v.Text, rest = envelope.Present, rest[5:end:end], rest[end:]
+		case len(rest) > 0 && rest[0] == 'n':
+			v.Kind, v.Text, rest = envelope.Null, nil, rest[1:]
+		case len(rest) > 0 && rest[0] == 'u':
+			v.Kind, v.Text, rest = envelope.Unavailable, nil, rest[1:]
 		default:
-			in.bad = true
+			in.rest, in.bad = nil, true
+			return values[:i]
 		}
 	}
+	in.rest = rest
 	return values
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"encoding/binary"
 	"fmt"
 	"strconv"
 	"strings"
@@ -58,11 +59,20 @@ func (p position) before(other position) bool {
 }
 
 func appendHex(dst []byte, n uint64, digits int) []byte {
-	var text [16]byte
-	for i := digits - 1; i >= 0; i, n = i-1, n>>4 {
-		text[i] = "0123456789abcdef"[n&15]
-	}
-	return append(dst, text[:digits]...)
+	n <<= 4 * (16 - digits)
+	dst = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, hexDigits(uint32(n>>32))), hexDigits(uint32(n)))
+	return dst[:len(dst)-16+digits]
+}
+
+// hexDigits gives each four bits a byte, and turns all eight into their characters at once.
+func hexDigits(n uint32) uint64 {
+	const ones = 0x0101010101010101
+	x := uint64(n)
+	x = (x | x<<16) & 0x0000ffff0000ffff
+	x = (x | x<<8) & 0x00ff00ff00ff00ff
+	x = (x | x<<4) & (ones * 0x0f)
+	letters := (x + ones*6) >> 4 & ones
+	return x + ones*'0' + letters*('a'-'9'-1)
 }
 
 // xidAtMost compares transaction ids on their circle, as the server does.

@@ -30,27 +30,19 @@ func (s *Source) follow(ctx context.Context, c *capture, st *status) (rewound bo
 	if err != nil {
 		return false, err
 	}
-	if reach := c.reach(); fork < reach {
-		return false, &poller.GapError{Reason: fmt.Sprintf("after a failover, the server has the old primary's WAL only below %s, and changes up to %s may have been published", fork, reach)}
+	if fork < c.Reach {
+		return false, &poller.GapError{Reason: fmt.Sprintf("after a failover, the server has the old primary's WAL only below %s, and changes up to %s may have been published", fork, c.Reach)}
 	}
 	exposed := slices.DeleteFunc(slices.Clone(c.Exposed), func(id string) bool { return !c.captures(id) })
 	if len(exposed) > 0 {
 		return false, &poller.GapError{Tables: exposed, Reason: "a failover fell into a snapshot window, which may have published rows that the new primary never got"}
 	}
-	c.Server.Timeline, c.Reach = st.Timeline, c.reach()
+	c.Server.Timeline = st.Timeline
 	// An idle checkpoint passes WAL without events, and the new timeline has other WAL there.
 	if rewound = c.position.lsn > fork; rewound {
 		c.position = position{epoch: c.position.epoch, lsn: fork}
 	}
 	return rewound, nil
-}
-
-// reach is the checkpoint's own position if it records none.
-func (c *capture) reach() pg.LSN {
-	if c.Reach == 0 {
-		return c.position.lsn
-	}
-	return c.Reach
 }
 
 func (c *capture) captures(id string) bool {
@@ -133,7 +125,7 @@ func (r *reader) crossFailover(ctx context.Context, st *status) error {
 // settleReach uses a fresh look at the same timeline, beyond whose end nobody can have published.
 func (r *reader) settleReach(st *status) {
 	if r.status == nil {
-		r.Reach = min(r.reach(), max(st.Flushed, r.position.lsn))
+		r.Reach = min(r.Reach, max(st.Flushed, r.position.lsn))
 		r.reached = r.Reach
 	}
 	if len(r.Exposed) > 0 {

@@ -42,7 +42,7 @@ func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *bo
 		if former := c.Hidden[t.ID][col.number]; former != "" {
 			defined.Aliases = append(defined.Aliases, former)
 		}
-		defined.Type, defined.Codec = col.Declaration(), values.ForSQLServer(col.SQLServerType, modes)
+		defined.Type, defined.Codec = col.Declaration(), new(values.ForSQLServer(col.SQLServerType, modes))
 		d.Columns, l.columns, l.writers = append(d.Columns, defined), append(l.columns, col), append(l.writers, col.Writer())
 	}
 	// Outside the key, change rows can hold NULL in a NOT NULL column.

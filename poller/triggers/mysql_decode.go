@@ -176,7 +176,7 @@ func (cat *mysqlCatalog) define(s *settings.Settings, table state.Table, layout 
 		d.Name = cat.name(now.Table)
 	}
 	for _, column := range layout.Columns {
-		defined := envelope.Column{Name: column.Name, Type: column.Declared, Codec: mysqlCodec(s, column), Nullable: column.Nullable, Logged: true}
+		defined := envelope.Column{Name: column.Name, Type: column.Declared, Codec: new(mysqlCodec(s, column)), Nullable: column.Nullable, Logged: true}
 		for _, alias := range d.Aliases {
 			defined.Aliases = append(defined.Aliases, envelope.Qualify(alias, column.Name))
 		}

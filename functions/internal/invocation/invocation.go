@@ -76,9 +76,9 @@ func with[T any](ctx context.Context, in *Invocation, use func(*parts) (T, error
 	defer func() { err = errors.Join(err, p.Store.Close()) }()
 	if in.Settings.Stream.Scheme != "file" {
 		p.Stream = poller.PinLanes(p.Stream, p.Store, in.Settings.Name)
-	} else if in.Settings.Capture == "triggers" && os.Getenv("GOGC") == "" {
-		// Their reading makes garbage, which would double a heap that is mostly buffers without pointers.
-		debug.SetGCPercent(30)
+	} else if os.Getenv("GOGC") == "" {
+		// Without an SDK there is little garbage, and it need not double a heap that is mostly buffers.
+		debug.SetGCPercent(25)
 	}
 	if in.openOverflow != nil {
 		if p.Overflow, err = in.openOverflow(ctx); err != nil {

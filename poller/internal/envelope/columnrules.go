@@ -113,7 +113,7 @@ func (e *Encoder) compileColumn(d *Definition, index int, inKey bool) (f field, 
 		return field{}, false, err
 	}
 	codec := column.Codec
-	f = field{name: column.Name, column: index, schema: codec.Schema, append: codec.Append, reads: true, null: null, filler: null, unavailable: codec.Unavailable}
+	f = field{name: column.Name, column: index, schema: new(codec.Schema), append: codec.Append, reads: true, null: null, filler: null, unavailable: codec.Unavailable}
 	f.schema.Field, f.schema.Optional = column.Name, column.Nullable
 	if !column.Nullable {
 		f.filler = codec.Zero
@@ -143,7 +143,7 @@ func (e *Encoder) compileColumn(d *Definition, index int, inKey bool) (f field, 
 	return f, true, err
 }
 
-func (f *field) apply(rule *settings.ColumnRule, codec values.Codec, inKey bool) {
+func (f *field) apply(rule *settings.ColumnRule, codec *values.Codec, inKey bool) {
 	f.schema.Parameters = map[string]string{"masked": "true"}
 	switch rule.Kind {
 	case settings.Mask:

@@ -47,7 +47,7 @@ type Change struct {
 	PartialBefore bool
 	// Position ends in the digit 0. The create that a key change becomes has 1 there.
 	Position []byte
-	// Sequence and Details are JSON, for the source block. Details line up with the Connector's.
+	// Sequence and Details are JSON, for the source block. Details are none, or all of the Connector's.
 	Sequence []byte
 	Details  [][]byte
 	// TransactionID is needed only with transaction metadata.
@@ -65,7 +65,7 @@ type Encoder struct {
 	database []string
 
 	transaction transaction
-	now         clock
+	now         present
 	committed   int64
 
 	// Buffers, valid for one message.
@@ -99,14 +99,15 @@ func New(s *settings.Settings, connector Connector, out *poller.Output, from str
 // SetTime sets source.ts_ms and its kin for the changes that follow.
 func (e *Encoder) SetTime(t time.Time) {
 	e.source.setTime(t)
-	e.committed = t.UnixNano()
+	e.committed, e.now.uses = t.UnixNano(), 0
 }
 
 // Publish encodes a change and hands it to the publisher. An update of the key becomes a
 // delete and a create.
 func (e *Encoder) Publish(ctx context.Context, table *Table, change *Change) (err error) {
 	ev := &e.event
-	*ev = event{Change: change, table: table, op: change.Op, before: change.Before, after: change.After, position: change.Position}
+	ev.Change, ev.table, ev.op, ev.key, ev.headers = change, table, change.Op, nil, nil
+	ev.before, ev.after, ev.position = change.Before, change.After, change.Position
 	if change.Op == Truncate {
 		return e.truncate(ctx, ev)
 	}
@@ -171,12 +172,12 @@ func (e *Encoder) publish(ctx context.Context, ev *event) error {
 	if err := e.count(ctx, ev); err != nil || bytes.Compare(ev.position, e.from) < 0 {
 		return err
 	}
-	if !ev.table.saved {
-		if err := e.saveShape(ctx, ev.table); err != nil {
+	if ev.table.unsaved != nil {
+		if err := e.saveShape(ctx, ev); err != nil {
 			return err
 		}
 	}
-	e.now.set(time.Now())
+	e.now.tick()
 	e.source.describe(ev)
 	return ev.table.form.publish(ctx, e, ev)
 }
@@ -189,22 +190,22 @@ type form interface {
 // whole is Debezium's envelope.
 type whole struct{ opening []byte }
 
-func (w whole) publish(ctx context.Context, e *Encoder, ev *event) (err error) {
-	v := append(append(e.value[:0], w.opening...), `{"before":`...)
-	if v, err = appendRow(v, ev.table.fields, ev.before, ev.PartialBefore); err != nil {
+func (w *whole) publish(ctx context.Context, e *Encoder, ev *event) (err error) {
+	v := e.value[:0]
+	if w.opening != nil {
+		v = append(v, w.opening...)
+	}
+	if v, err = appendRow(append(v, `{"before":`...), ev.table.fields, ev.before, ev.PartialBefore); err != nil {
 		return ev.failed(err)
 	}
 	v = append(v, `,"after":`...)
 	if v, err = appendRow(v, ev.table.fields, ev.after, false); err != nil {
 		return ev.failed(err)
 	}
-	v = e.source.append(append(v, `,"source":`...))
+	v = e.source.append(append(v, `,"source":`...), ev)
 	v = e.transaction.appendBlock(append(v, `,"transaction":`...), ev)
 	v = append(append(v, `,"op":"`...), ev.op)
-	v = append(append(v, `","ts_ms":`...), e.now.millis()...)
-	v = append(append(v, `,"ts_us":`...), e.now.micros()...)
-	v = append(append(v, `,"ts_ns":`...), e.now.nanos()...)
-	e.value = closeWrapper(append(v, '}'), w.opening)
+	e.value = closeWrapper(append(v, e.now.ending...), w.opening)
 	if err := e.send(ctx, ev, ev.table.Topic, e.value); err != nil || ev.op != Delete || !*e.settings.TombstonesOnDelete {
 		return err
 	}
@@ -218,11 +219,12 @@ func (e *Encoder) send(ctx context.Context, ev *event, topic string, value []byt
 		e.wrappedKey = closeWrapper(append(append(e.wrappedKey[:0], opening...), key...), opening)
 		key = e.wrappedKey
 	}
-	e.message = poller.Message{Topic: topic, Key: key, Value: value, Headers: ev.headers, Op: ev.op, Position: ev.position}
-	if value != nil && ev.op != Read {
-		e.message.Table, e.message.Committed = &ev.table.Name, e.committed
+	m := &e.message
+	m.Topic, m.Key, m.Value, m.Headers, m.Op, m.Position = topic, key, value, ev.headers, ev.op, ev.position
+	if m.Table, m.Committed = nil, 0; value != nil && ev.op != Read {
+		m.Table, m.Committed = &ev.table.Name, e.committed
 	}
-	if err := e.out.Publisher.Publish(ctx, &e.message); err != nil {
+	if err := e.out.Publisher.Publish(ctx, m); err != nil {
 		return e.overflow(ctx, ev, err)
 	}
 	return nil

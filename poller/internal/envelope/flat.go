@@ -66,7 +66,7 @@ func (e *Encoder) compileFlat(t *Table) (_ form, err error) {
 func (e *Encoder) additions(setting string, entries []string, prefix string) (all []addition, _ error) {
 	known := map[string]addition{}
 	for i, schema := range e.source.schema.Fields {
-		known["source."+schema.Field] = addition{schema: schema, append: func(dst []byte, _ *event) []byte { return append(dst, e.source.slot(i)...) }}
+		known["source."+schema.Field] = addition{schema: schema, append: func(dst []byte, ev *event) []byte { return e.source.appendField(dst, i, ev) }}
 		known[schema.Field] = known["source."+schema.Field]
 	}
 	for i, schema := range transactionSchema.Fields {

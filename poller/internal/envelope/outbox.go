@@ -30,6 +30,7 @@ func (e *Encoder) compileOutbox(t *Table) (_ form, err error) {
 	}
 	renamed := func(f *field, name string) field {
 		copied := *f
+		copied.schema = new(*copied.schema)
 		copied.name, copied.schema.Field, copied.label = name, name, label(name, false)
 		return copied
 	}
@@ -46,12 +47,12 @@ func (e *Encoder) compileOutbox(t *Table) (_ form, err error) {
 			o.enveloped = append(o.enveloped, column)
 		}
 	}
-	keySchema, schema := renamed(o.key, "").schema, new(renamed(o.payload, "").schema)
+	keySchema, schema := *renamed(o.key, "").schema, renamed(o.payload, "").schema
 	switch {
 	case s.OutboxTableExpandJSONPayload:
 		schema = nil // Each payload has a shape of its own.
 	case len(o.enveloped) > 0:
-		schema = new(structOf(t.Topic+".Value", append([]values.Schema{renamed(o.payload, "payload").schema}, schemasOf(o.enveloped)...)...))
+		schema = new(structOf(t.Topic+".Value", append([]values.Schema{*renamed(o.payload, "payload").schema}, schemasOf(o.enveloped)...)...))
 	}
 	t.keyOpening, o.opening = wrapper(*s.KeySchemasEnable, &keySchema), wrapper(s.SchemasEnable, schema)
 	return o, err

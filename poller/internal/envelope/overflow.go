@@ -30,7 +30,7 @@ func (e *Encoder) overflow(ctx context.Context, ev *event, refusal error) error 
 	if err != nil {
 		return fmt.Errorf("table %s, at position %s: storing the event with key %s, which is too large for the stream: %w", ev.table.Name, ev.position, key, err)
 	}
-	pointer := e.source.append(fmt.Appendf(nil, `{"op":"%c","source":`, ev.op))
+	pointer := e.source.append(fmt.Appendf(nil, `{"op":"%c","source":`, ev.op), ev)
 	e.message.Value = fmt.Appendf(pointer, `,"key":%s,"overflow":{"url":%s,"bytes":%d,"sha256":"%s"}}`, key, quote(url), len(body), digest)
 	if err = e.out.Publisher.Publish(ctx, &e.message); errors.As(err, new(*poller.TooLargeError)) {
 		return ev.failed(err)

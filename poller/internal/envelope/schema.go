@@ -20,7 +20,7 @@ func structOf(name string, fields ...values.Schema) values.Schema {
 
 func schemasOf(fields []field) (schemas []values.Schema) {
 	for _, f := range fields {
-		schemas = append(schemas, f.schema)
+		schemas = append(schemas, *f.schema)
 	}
 	return schemas
 }

@@ -1,7 +1,7 @@
 package envelope
 
 import (
-	"strconv"
+	"slices"
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/values"
@@ -41,19 +41,21 @@ var (
 	incremental = []byte(`"incremental"`)
 )
 
-// sourceBlock holds the JSON of each field for the event in hand.
+// sourceBlock holds the JSON of the fields that many events in a row share.
 type sourceBlock struct {
-	schema   values.Schema
-	labels   [][]byte
-	slots    [][]byte
-	time     clock
-	position []byte
+	schema values.Schema
+	labels [][]byte
+	// nulls holds each label with its null, and noDetails those of all the details.
+	nulls     [][]byte
+	noDetails []byte
+	slots     [][]byte
+	time      clock
 
-	// head is the JSON before sequence's value, and middle that from after it to the details. They
-	// are the same for a transaction's events of one table. described is that table, or nil.
-	head, middle []byte
-	described    *Table
-	read         bool
+	// head is the JSON before sequence's value, middle that from after it to the details, and tail that after
+	// the position. They are the same for a transaction's events of one table. described is that table, or nil.
+	head, middle, tail []byte
+	described          *Table
+	read               bool
 }
 
 func newSourceBlock(topicPrefix string, connector Connector) sourceBlock {
@@ -72,8 +74,9 @@ func newSourceBlock(topicPrefix string, connector Connector) sourceBlock {
 		slots:  make([][]byte, len(fields)),
 	}
 	for i, f := range fields {
-		b.labels = append(b.labels, label(f.Field, i == 0))
+		b.labels, b.nulls = append(b.labels, label(f.Field, i == 0)), append(b.nulls, append(label(f.Field, i == 0), null...))
 	}
+	b.noDetails = slices.Concat(b.nulls[slotDetails : len(fields)-2]...)
 	b.slots[slotVersion], b.slots[slotConnector] = quote(telemetry.Version), quote(connector.Name)
 	b.slots[slotName], b.slots[slotDatabase] = quote(topicPrefix), quote(connector.Database)
 	return b
@@ -94,39 +97,51 @@ func (b *sourceBlock) describe(ev *event) {
 		b.slots[slotSchema], b.slots[slotTable] = ev.table.schemaJSON, ev.table.nameJSON
 		b.head = append(b.appendSlots(append(b.head[:0], '{'), 0, slotSequence), b.labels[slotSequence]...)
 		b.middle = b.appendSlots(b.middle[:0], slotSequence+1, slotDetails)
+		b.slots[len(b.slots)-1] = ev.table.versionJSON
+		b.tail = append(b.appendSlots(append(b.tail[:0], '"'), len(b.slots)-1, len(b.slots)), '}')
 	}
-	b.slots[slotSequence] = ev.Sequence
-	copy(b.slots[slotDetails:], ev.Details)
-	b.position = append(append(append(b.position[:0], '"'), ev.position...), '"')
-	b.slots[len(b.slots)-2], b.slots[len(b.slots)-1] = b.position, ev.table.versionJSON
 }
 
-func (b *sourceBlock) slot(i int) []byte {
-	if b.slots[i] == nil {
-		return null
+// appendField writes the value of one field of an event that was described.
+func (b *sourceBlock) appendField(dst []byte, i int, ev *event) []byte {
+	value := b.slots[i]
+	switch detail := i - slotDetails; {
+	case i == len(b.slots)-2:
+		return append(append(append(dst, '"'), ev.position...), '"')
+	case i == slotSequence:
+		value = ev.Sequence
+	case detail >= 0 && detail < len(ev.Details):
+		value = ev.Details[detail]
 	}
-	return b.slots[i]
+	if value == nil {
+		return append(dst, "null"...)
+	}
+	return append(dst, value...)
 }
 
-func (b *sourceBlock) append(dst []byte) []byte {
-	dst = append(append(append(dst, b.head...), b.slot(slotSequence)...), b.middle...)
-	return append(b.appendSlots(dst, slotDetails, len(b.slots)), '}')
+// append writes the block of an event that was described.
+func (b *sourceBlock) append(dst []byte, ev *event) []byte {
+	dst = append(b.appendField(append(dst, b.head...), slotSequence, ev), b.middle...)
+	if len(ev.Details) == 0 {
+		dst = append(dst, b.noDetails...)
+	}
+	for i, detail := range ev.Details {
+		if detail == nil {
+			dst = append(dst, b.nulls[slotDetails+i]...)
+		} else {
+			dst = append(append(dst, b.labels[slotDetails+i]...), detail...)
+		}
+	}
+	return append(append(append(dst, `,"position":"`...), ev.position...), b.tail...)
 }
 
 func (b *sourceBlock) appendSlots(dst []byte, from, to int) []byte {
 	for i := from; i < to; i++ {
-		dst = append(append(dst, b.labels[i]...), b.slot(i)...)
+		if b.slots[i] == nil {
+			dst = append(dst, b.nulls[i]...)
+		} else {
+			dst = append(append(dst, b.labels[i]...), b.slots[i]...)
+		}
 	}
 	return dst
 }
-
-// clock is a time as its digits, formatted once for all three units.
-type clock struct{ digits []byte }
-
-func (c *clock) set(t time.Time) {
-	c.digits = strconv.AppendInt(c.digits[:0], max(t.UnixNano(), int64(time.Millisecond)), 10)
-}
-
-func (c *clock) millis() []byte { return c.digits[:len(c.digits)-6] }
-func (c *clock) micros() []byte { return c.digits[:len(c.digits)-3] }
-func (c *clock) nanos() []byte  { return c.digits }

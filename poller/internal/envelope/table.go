@@ -32,7 +32,7 @@ type Column struct {
 	// Suspects are those of hidden columns that it may be, where the source cannot tell.
 	Suspects []string
 	Type     string
-	Codec    values.Codec
+	Codec    *values.Codec
 	Nullable bool
 	// Logged says that a delete carries its value.
 	Logged bool
@@ -61,8 +61,8 @@ type Table struct {
 	form        form
 	keyOpening  []byte
 
-	shape                             events.Shape
-	saved                             bool
+	// unsaved is its shape, until its first event.
+	unsaved                           *events.Shape
 	schemaJSON, nameJSON, versionJSON []byte
 }
 
@@ -71,7 +71,8 @@ type field struct {
 	name   string
 	column int
 	label  []byte
-	schema values.Schema
+	// schema is nil once its table is compiled.
+	schema *values.Schema
 	append func(dst, text []byte) ([]byte, error)
 	// reads is false for a mask, which writes the same whatever the value.
 	reads bool
@@ -85,13 +86,13 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 	t := &Table{
 		Name: d.Name, Topic: s.Topic(append([]string{s.TopicPrefix}, e.fullName(d.Name)...)...),
 		schemaJSON: quote(d.Name.Schema), nameJSON: quote(d.Name.Name),
-		shape: events.Shape{Schema: d.Name.Schema, Table: d.Name.Name, Key: []string{}, Connector: unquote(e.source.slots[slotConnector])},
+		unsaved: &events.Shape{Schema: d.Name.Schema, Table: d.Name.Name, Key: []string{}, Connector: unquote(e.source.slots[slotConnector])},
 	}
 	key, err := e.keyOf(&d)
 	if err != nil {
 		return nil, err
 	}
-	t.key = make([]field, len(key))
+	t.key, t.fields = make([]field, len(key)), make([]field, 0, len(d.Columns))
 	for i, column := range d.Columns {
 		place := slices.Index(key, i)
 		f, published, err := e.compileColumn(&d, i, place >= 0)
@@ -107,12 +108,12 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 		}
 		f.label = label(f.name, len(t.fields) == 0)
 		t.fields = append(t.fields, f)
-		t.shape.Columns = append(t.shape.Columns, e.describe(&column, &f))
+		t.unsaved.Columns = append(t.unsaved.Columns, e.describe(&column, &f))
 	}
 	for _, f := range t.key {
-		t.shape.Key = append(t.shape.Key, f.name)
+		t.unsaved.Key = append(t.unsaved.Key, f.name)
 	}
-	t.versionJSON = quote(t.shape.Fingerprint())
+	t.versionJSON = quote(t.unsaved.Fingerprint())
 	t.keyOpening = wrapper(*s.KeySchemasEnable, new(structOf(t.Topic+".Key", schemasOf(t.key)...)))
 
 	switch {
@@ -121,14 +122,19 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 	case d.listedIn(s.UnwrapTables) && !d.listedIn(s.UnwrapTablesExclude):
 		t.form, err = e.compileFlat(t)
 	default:
-		t.form = whole{wrapper(s.SchemasEnable, new(e.envelopeSchema(t)))}
+		t.form = &whole{wrapper(s.SchemasEnable, new(e.envelopeSchema(t)))}
+	}
+	for _, fields := range [][]field{t.fields, t.key} {
+		for i := range fields {
+			fields[i].schema = nil
+		}
 	}
 	return t, err
 }
 
 // describe gives a column as consumers see it, after its rule.
 func (e *Encoder) describe(column *Column, f *field) events.Column {
-	connect := f.schema
+	connect := *f.schema
 	connect.Field = ""
 	c := events.Column{Name: column.Name, Type: column.Type, Nullable: column.Nullable, Connect: marshal(connect), Number: column.Number, DefaultUnknown: column.DefaultUnknown}
 	if !f.reads {
@@ -214,32 +220,41 @@ func (e *Encoder) keyOf(d *Definition) ([]int, error) {
 
 func appendRow(dst []byte, fields []field, row []Value, partial bool) (_ []byte, err error) {
 	if row == nil {
-		return append(dst, null...), nil
+		return append(dst, "null"...), nil
 	}
 	dst = append(dst, '{')
 	for i := range fields {
 		f := &fields[i]
-		if dst, err = f.appendValue(append(dst, f.label...), row, partial); err != nil {
-			return nil, err
+		if dst = append(dst, f.label...); row[f.column].Kind != Present {
+			dst = append(dst, f.absent(row[f.column].Kind, partial)...)
+		} else if dst, err = f.append(dst, row[f.column].Text); err != nil {
+			return nil, f.failed(err)
 		}
 	}
 	return append(dst, '}'), nil
 }
 
 func (f *field) appendValue(dst []byte, row []Value, partial bool) (_ []byte, err error) {
-	switch value := &row[f.column]; {
-	case value.Kind == Present:
-		if dst, err = f.append(dst, value.Text); err != nil {
-			return nil, fmt.Errorf("column %q: %w", f.name, err)
-		}
-		return dst, nil
-	case value.Kind == Unavailable:
-		return append(dst, f.unavailable...), nil
-	case partial:
-		return append(dst, f.filler...), nil
+	if row[f.column].Kind != Present {
+		return append(dst, f.absent(row[f.column].Kind, partial)...), nil
 	}
-	return append(dst, f.null...), nil
+	if dst, err = f.append(dst, row[f.column].Text); err != nil {
+		return nil, f.failed(err)
+	}
+	return dst, nil
 }
+
+func (f *field) absent(kind Kind, partial bool) []byte {
+	switch {
+	case kind == Unavailable:
+		return f.unavailable
+	case partial:
+		return f.filler
+	}
+	return f.null
+}
+
+func (f *field) failed(err error) error { return fmt.Errorf("column %q: %w", f.name, err) }
 
 // find returns the published column that a setting names.
 func (t *Table) find(setting, name string) (*field, error) {
@@ -251,17 +266,31 @@ func (t *Table) find(setting, name string) (*field, error) {
 	return nil, settings.Errorf("%s%s names the column %q, which %s does not publish: name one that it does", settings.Prefix, setting, name, t.Name)
 }
 
-// saveShape runs before a shape's first event, so that a consumer can always look it up.
-func (e *Encoder) saveShape(ctx context.Context, t *Table) error {
-	err := poller.Swap(ctx, e.out.Store, events.ShapeKey(e.settings.Name, t.shape.Fingerprint()), func(stored []byte) ([]byte, error) {
-		if stored != nil {
-			return stored, nil
+// saveShape comes before a shape's first event reaches the stream, so that a consumer can always look it up.
+// A log may hold the first changes of many tables, whose saves go on side by side.
+func (e *Encoder) saveShape(ctx context.Context, ev *event) error {
+	t, store, pipeline := ev.table, e.out.Store, e.settings.Name
+	name, shape := t.Name, t.unsaved
+	save := func(ctx context.Context) error {
+		err := poller.Swap(ctx, store, events.ShapeKey(pipeline, shape.Fingerprint()), func(stored []byte) ([]byte, error) {
+			if stored != nil {
+				return stored, nil
+			}
+			return marshal(shape), nil
+		})
+		if err != nil {
+			return fmt.Errorf("saving the shape of %s: %w", name, err)
 		}
-		return marshal(t.shape), nil
-	})
-	if err != nil {
-		return fmt.Errorf("saving the shape of %s: %w", t.Name, err)
+		return nil
 	}
-	t.saved = true
-	return nil
+	var err error
+	if ev.op == Read {
+		err = save(ctx)
+	} else {
+		err = e.out.Publisher.Require(ctx, save)
+	}
+	if err == nil {
+		t.unsaved = nil
+	}
+	return err
 }

@@ -99,7 +99,7 @@ func (e *Encoder) publishMarker(ctx context.Context, m marker, position []byte) 
 
 func (t *transaction) appendBlock(dst []byte, ev *event) []byte {
 	if !t.open {
-		return append(dst, null...)
+		return append(dst, "null"...)
 	}
 	dst = append(dst, '{')
 	for i, f := range transactionSchema.Fields {

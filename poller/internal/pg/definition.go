@@ -27,7 +27,7 @@ func (c Captured) Define(s *settings.Settings, cat *Catalog, id string, l Layout
 		Decimal: s.DecimalHandlingMode, Time: s.TimePrecisionMode, Binary: s.BinaryHandlingMode, Interval: s.IntervalHandlingMode,
 		Hstore: s.HstoreHandlingMode, MoneyFractionDigits: s.MoneyFractionDigits, Placeholder: s.UnavailableValuePlaceholder,
 	}
-	d := envelope.Definition{Name: l.Name, Key: t.RowKey}
+	d := envelope.Definition{Name: l.Name, Key: t.RowKey, Columns: make([]envelope.Column, 0, len(l.Columns))}
 	if i := slices.IndexFunc(c.Tables, func(table state.Table) bool { return table.ID == id }); i >= 0 {
 		d.Aliases = append(d.Aliases, c.Tables[i].TableName)
 	}
@@ -37,14 +37,20 @@ func (c Captured) Define(s *settings.Settings, cat *Catalog, id string, l Layout
 	for i, logged := range l.Columns {
 		now := t.Traced[i]
 		column := envelope.Column{
-			Name: logged.Name, Type: cat.declared[logged.ColumnType], Codec: values.ForPostgres(cat.resolve(logged.ColumnType), modes),
+			Name: logged.Name, Type: cat.declared[logged.ColumnType], Codec: cat.codec(logged.ColumnType, modes),
 			Nullable: !slices.Contains(t.RowKey, i) && (now == nil || !now.NotNull), Logged: logged.Identity || c.WholeRows,
 		}
+		alias := func(table settings.TableName, name string) {
+			if table != l.Name || name != logged.Name {
+				column.Aliases = append(column.Aliases, envelope.Qualify(table, name))
+			}
+		}
 		for _, table := range d.Aliases {
-			column.Aliases = append(column.Aliases, envelope.Qualify(table, logged.Name))
+			alias(table, logged.Name)
 		}
 		if now != nil {
-			column.PresentName, column.Aliases = now.Name, append(column.Aliases, envelope.Qualify(t.Current.TableName, now.Name))
+			column.PresentName = now.Name
+			alias(t.Current.TableName, now.Name)
 			column.Number, column.DefaultUnknown = now.Number, now.HasDefault || now.Missing != nil
 			if now.Missing != nil && now.ColumnType == logged.ColumnType {
 				column.Default, column.DefaultUnknown = []byte(*now.Missing), false

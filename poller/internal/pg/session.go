@@ -1,11 +1,13 @@
 package pg
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,13 +16,16 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 const (
-	oldestVersion  = 13
+	oldestVersion = 13
+	// readBytes spares most of the system calls that the driver's own small buffer makes for a large result.
+	readBytes      = 128 << 10
 	connectTimeout = 10 * time.Second
 	// serverGrace lets the client's deadline pass before the server's, which is there for a client that was killed.
 	serverGrace = 250 * time.Millisecond
@@ -125,6 +130,9 @@ func (s *Session) Open(ctx context.Context) error {
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "rowferry")
+	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return pgproto3.NewFrontend(bufio.NewReaderSize(r, readBytes), w)
+	}
 	if s.Conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
 		return interruption(ctx, fmt.Errorf("cannot connect to the database; check its URL, and that it can be reached from here: %w", err))
 	}

@@ -17,6 +17,7 @@ type ColumnType struct {
 type Types struct {
 	declared map[ColumnType]string
 	byOID    map[uint32]catalogType
+	codecs   map[ColumnType]*values.Codec
 }
 
 type catalogType struct {
@@ -44,7 +45,7 @@ SELECT json_build_object(
 // LoadTypes asks for those of the columns' types that it does not have yet.
 func (t *Types) LoadTypes(ctx context.Context, db *Session, columns []LayoutColumn) error {
 	if t.declared == nil {
-		t.declared, t.byOID = map[ColumnType]string{}, map[uint32]catalogType{}
+		t.declared, t.byOID, t.codecs = map[ColumnType]string{}, map[uint32]catalogType{}, map[ColumnType]*values.Codec{}
 	}
 	var ids []uint32
 	var modifiers []int32
@@ -68,7 +69,16 @@ func (t *Types) LoadTypes(ctx context.Context, db *Session, columns []LayoutColu
 	for i, declared := range answer.Declared {
 		t.declared[ColumnType{ids[i], modifiers[i]}] = declared
 	}
+	clear(t.codecs) // What they were made from may have been read anew.
 	return nil
+}
+
+// codec is shared by all columns of a type, which matters with many tables. The modes never change.
+func (t *Types) codec(column ColumnType, modes values.Modes) *values.Codec {
+	if t.codecs[column] == nil {
+		t.codecs[column] = new(values.ForPostgres(t.resolve(column), modes))
+	}
+	return t.codecs[column]
 }
 
 // resolve looks through domains. A type that was dropped since is unknown, and goes out as its text.

@@ -83,7 +83,7 @@ func (b *bench) backlog(ctx context.Context, w workload) error {
 			return err
 		}
 	}
-	var bare, received, ours, processor, disk, memory []float64
+	var bare, received, ours, processor, server, disk, memory []float64
 	for _, p := range pipelines {
 		decoding, receiving, err := b.baselines(ctx, db, p.name, w.ofReceiver > 0)
 		if err != nil {
@@ -105,12 +105,14 @@ func (b *bench) backlog(ctx context.Context, w workload) error {
 			return err
 		}
 		bare, received, disk = append(bare, decoding), append(received, receiving), append(disk, writing)
-		ours, processor, memory = append(ours, m.seconds), append(processor, m.processorSeconds), append(memory, m.mebibytes)
+		ours, memory = append(ours, m.seconds), append(memory, m.mebibytes)
+		processor, server = append(processor, m.processorSeconds), append(server, m.serverSeconds)
 	}
 	b.report("the server's bare decoding, s", median(bare), 0)
 	b.report("writing as many bytes to the disk, s", median(disk), 0)
 	b.report("rowferry poll to a file, s", median(ours), 0)
 	b.report("rowferry's own processor time, s", median(processor), 0)
+	b.report("the server's processor time for it, s", median(server), 0)
 	b.report("rowferry / bare decoding", median(ours)/median(bare), w.ofBare)
 	if w.ofReceiver > 0 {
 		b.report("pg_recvlogical to /dev/null, s", median(received), 0)
@@ -139,13 +141,14 @@ func (b *bench) writeZeros(size int64) (float64, error) {
 
 // baselines leave the pipeline's slot as it is.
 func (b *bench) baselines(ctx context.Context, db *testbed.Database, slot string, receive bool) (decoding, receiving float64, err error) {
-	var end string
-	decoding, err = timed(func() error {
-		return db.Pool.QueryRow(ctx, `SELECT max(lsn)::text FROM pg_logical_slot_peek_binary_changes($1, NULL, NULL, 'proto_version', '1', 'publication_names', $2)`,
-			slot, slot).Scan(&end)
-	})
+	const peek = ` FROM pg_logical_slot_peek_binary_changes($1, NULL, NULL, 'proto_version', '1', 'publication_names', $2)`
+	decoding, err = timed(func() error { return db.Pool.QueryRow(ctx, "SELECT count(*)"+peek, slot, slot).Scan(new(int64)) })
 	if err != nil || !receive {
 		return decoding, 0, err
+	}
+	var end string
+	if err := db.Pool.QueryRow(ctx, "SELECT max(lsn)::text"+peek, slot, slot).Scan(&end); err != nil {
+		return 0, 0, err
 	}
 	if _, err := db.Pool.Exec(ctx, "SELECT pg_copy_logical_replication_slot($1, 'baseline')", slot); err != nil {
 		return 0, 0, err

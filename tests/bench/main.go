@@ -105,19 +105,21 @@ func (p *pipeline) file(table string) string {
 // measurement is of one command.
 type measurement struct {
 	poller.Result
-	seconds, processorSeconds, mebibytes float64
+	seconds, processorSeconds, serverSeconds, mebibytes float64
 }
 
 func (p *pipeline) run(ctx context.Context, args ...string) (m measurement, err error) {
 	command := p.Command(ctx, p.variables, args...)
 	settleDisk()
-	began := time.Now()
+	serverBefore, began := p.endedServerSeconds(), time.Now()
 	output, err := rig.Output(command)
 	if err != nil {
 		return m, err
 	}
 	m.seconds, m.mebibytes = time.Since(began).Seconds(), peakMebibytes(command)
 	m.processorSeconds = (command.ProcessState.UserTime() + command.ProcessState.SystemTime()).Seconds()
+	time.Sleep(50 * time.Millisecond) // Its backends are charged once they have ended.
+	m.serverSeconds = p.endedServerSeconds() - serverBefore
 	err = json.Unmarshal(output, &m.Result)
 	return m, err
 }

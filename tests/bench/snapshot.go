@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,7 +30,7 @@ func (b *bench) snapshots(ctx context.Context) error {
 	var rates []float64
 	loaded := 0
 	for _, size := range []int{*rows, 10 * *rows} {
-		fmt.Printf("\nA snapshot of %d rows, by %d workers in one process\n", size, workers)
+		fmt.Printf("\nA snapshot of %d rows, by %d workers in one process (median of %d)\n", size, workers, *repeats)
 		for _, sql := range []string{fmt.Sprintf(insert, fmt.Sprint(loaded+1), fmt.Sprint(size)), "VACUUM ANALYZE orders", "CHECKPOINT"} {
 			if _, err := db.Pool.Exec(ctx, sql); err != nil {
 				return err
@@ -48,43 +49,57 @@ func (b *bench) snapshots(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) snapshot(ctx context.Context, db *testbed.Database, size int) (rowsPerSecond float64, err error) {
-	copying, err := timed(func() error {
-		return db.Pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-			_, err := conn.Conn().PgConn().CopyTo(ctx, io.Discard, "COPY orders TO STDOUT")
-			return err
+func (b *bench) snapshot(ctx context.Context, db *testbed.Database, size int) (rowsPerSecond float64, _ error) {
+	var copying, ours, processor, server, memory, waits []float64
+	for range *repeats {
+		seconds, err := timed(func() error {
+			return db.Pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+				_, err := conn.Conn().PgConn().CopyTo(ctx, io.Discard, "COPY orders TO STDOUT")
+				return err
+			})
 		})
-	})
-	if err != nil {
-		return 0, err
+		if err != nil {
+			return 0, err
+		}
+		m, longest, err := b.snapshotOnce(ctx, db, size)
+		if err != nil {
+			return 0, err
+		}
+		copying, ours, memory, waits = append(copying, seconds), append(ours, m.seconds), append(memory, m.mebibytes), append(waits, longest.Seconds())
+		processor, server = append(processor, m.processorSeconds), append(server, m.serverSeconds)
 	}
-	p, err := b.newPipeline(ctx, db, "snapshot", fmt.Sprint("WORKERS=", workers))
-	if err != nil {
-		return 0, err
-	}
-	liveCtx, stopLive := context.WithCancel(ctx)
-	var prober sync.WaitGroup
-	var longest time.Duration
-	prober.Go(func() { longest = longestWait(liveCtx, db, p.file("live")) })
-	m, err := p.run(ctx, "snapshot", "public.orders", "--wait")
-	stopLive()
-	prober.Wait()
-	if err != nil {
-		return 0, err
-	}
-	if m.Events < int64(size) || longest == 0 {
-		return 0, fmt.Errorf("the snapshot published %d of %d rows, and live changes waited %s", m.Events, size, longest)
-	}
-	b.report("COPY TO STDOUT, s", copying, 0)
-	b.report("rowferry snapshot to a file, s", m.seconds, 0)
+	b.report("COPY TO STDOUT, s", median(copying), 0)
+	b.report("rowferry snapshot to a file, s", median(ours), 0)
+	b.report("rowferry's own processor time, s", median(processor), 0)
+	b.report("the server's processor time for it, s", median(server), 0)
 	limit := 2.0
 	if size == *rows {
 		limit = 0 // The smaller snapshot is there for its rate.
 	}
-	b.report("rowferry / COPY", m.seconds/copying, limit)
-	b.report("peak memory of all workers together, MiB", m.mebibytes, 100*workers)
-	b.report("longest wait of a live change, s", longest.Seconds(), 5)
-	return float64(size) / m.seconds, p.remove(ctx)
+	b.report("rowferry / COPY", median(ours)/median(copying), limit)
+	b.report("peak memory of all workers together, MiB", slices.Max(memory), 100*workers)
+	b.report("longest wait of a live change, s", slices.Max(waits), 5)
+	return float64(size) / median(ours), nil
+}
+
+func (b *bench) snapshotOnce(ctx context.Context, db *testbed.Database, size int) (m measurement, longest time.Duration, _ error) {
+	p, err := b.newPipeline(ctx, db, "snapshot", fmt.Sprint("WORKERS=", workers))
+	if err != nil {
+		return m, 0, err
+	}
+	liveCtx, stopLive := context.WithCancel(ctx)
+	var prober sync.WaitGroup
+	prober.Go(func() { longest = longestWait(liveCtx, db, p.file("live")) })
+	m, err = p.run(ctx, "snapshot", "public.orders", "--wait")
+	stopLive()
+	prober.Wait()
+	if err != nil {
+		return m, 0, err
+	}
+	if m.Events < int64(size) || longest == 0 {
+		return m, 0, fmt.Errorf("the snapshot published %d of %d rows, and live changes waited %s", m.Events, size, longest)
+	}
+	return m, longest, p.remove(ctx)
 }
 
 // longestWait commits a row, waits for its event, and commits the next at once. That is the worst moment: a window is about to open.

@@ -58,7 +58,7 @@ func (r *Run) noteGap(ctx context.Context, err error) error {
 // The gap may be nil. The state keeps its checkpoint until the end, so that a kill cannot hide a gap.
 func (r *Run) recover(ctx context.Context, gap *GapError, snapshots bool) error {
 	// Only the holder of the lease may conclude that there is a gap.
-	if _, err := r.Update(ctx, func(*state.State) error { return nil }); err != nil {
+	if err := r.Save(ctx); err != nil {
 		return err
 	}
 	remains, logLost := r.State().Checkpoint, false

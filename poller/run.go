@@ -90,7 +90,7 @@ func (r *Run) keep(ctx context.Context, done <-chan struct{}) error {
 		}
 		var err error
 		if r.dirty() || r.lease.age() > r.lease.duration/3 {
-			_, err = r.Update(ctx, func(*state.State) error { return nil })
+			err = r.Save(ctx)
 		} else {
 			err = r.lease.look(ctx)
 		}
@@ -126,18 +126,26 @@ func (r *Run) Commit(ctx context.Context) (string, error) {
 	return r.save(ctx)
 }
 
+// save writes only if there is something new, and returns the saved position.
 func (r *Run) save(ctx context.Context) (string, error) {
 	r.saving.Lock() // A save under way has already cleared unsaved.
 	dirty := r.dirty()
 	r.saving.Unlock()
-	if !dirty {
-		return r.State().Position, nil
+	if dirty {
+		if err := r.Save(ctx); err != nil {
+			return "", err
+		}
 	}
-	saved, err := r.Update(ctx, func(*state.State) error { return nil })
-	return saved.Position, err
+	return r.State().Position, nil
 }
 
-// Update saves the checkpoint together with another change, if this run still holds the lease.
+// Save saves the checkpoint as far as it is acknowledged, if this run still holds the lease.
+func (r *Run) Save(ctx context.Context) error {
+	_, err := r.Update(ctx, func(*state.State) error { return nil })
+	return err
+}
+
+// Update is Save together with another change.
 func (r *Run) Update(ctx context.Context, change func(*state.State) error) (state.State, error) {
 	r.saving.Lock()
 	defer r.saving.Unlock()

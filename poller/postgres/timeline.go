@@ -151,8 +151,7 @@ func (r *reader) claim(ctx context.Context, commit pg.LSN) error {
 		r.Reach += lingerReach
 	}
 	r.describe()
-	_, err := r.run.Update(ctx, func(*state.State) error { return nil })
-	return err
+	return r.run.Save(ctx)
 }
 
 // expose notes, with the window that is about to be saved, that its rows may be newer than any standby's.

@@ -80,7 +80,7 @@ func (r *Run) recover(ctx context.Context, gap *GapError, snapshots bool) error 
 		}
 	}
 	if logLost {
-		if err := r.pipeline.Source.DropLog(ctx); err != nil {
+		if err := r.pipeline.Source.DropLog(ctx, true); err != nil {
 			return err
 		}
 	}

@@ -53,7 +53,7 @@ func (r *Run) guard(ctx context.Context) error {
 		return err
 	}
 	r.warn(gap.Reason)
-	return r.pipeline.Source.DropLog(ctx)
+	return r.pipeline.Source.DropLog(ctx, false)
 }
 
 func measured(earlier *state.Retained, bytes int64, now time.Time) *state.Retained {

@@ -61,8 +61,9 @@ type Provisioner interface {
 	Setup(ctx context.Context, saved state.Checkpoint, epoch string) (state.Checkpoint, error)
 	// Script returns the SQL with which a DBA prepares the database for Setup.
 	Script(ctx context.Context) (string, error)
-	// DropLog discards the changes that the database holds for this pipeline.
-	DropLog(ctx context.Context) error
+	// DropLog discards the changes that the database holds for this pipeline. If it is
+	// recovering, Setup follows at once. Otherwise the database must hold nothing more until then.
+	DropLog(ctx context.Context, recovering bool) error
 	// Teardown removes what Setup made, and warns of what it leaves. Unless ownsLog is
 	// set, it drops the log only if there is no checkpoint and the log bears rowferry's mark.
 	Teardown(ctx context.Context, out *Output, saved state.Checkpoint, ownsLog bool) error

@@ -200,7 +200,7 @@ func (s *Source) prompt(ctx context.Context) (stop func()) {
 }
 
 // DropLog implements poller.Provisioner.
-func (s *Source) DropLog(ctx context.Context) error {
+func (s *Source) DropLog(ctx context.Context, _ bool) error {
 	return dropSlotWhenIdle(ctx, &s.main, s.settings.SlotName)
 }
 

@@ -27,7 +27,7 @@ func (s *Source) BeginAt(commit string) error {
 func (s *Source) Find(context.Context, string) (*poller.Found, error) { return nil, nil }
 
 // DropLog implements poller.Provisioner. Change tables need no renewing, and others may read them.
-func (s *Source) DropLog(context.Context) error { return nil }
+func (s *Source) DropLog(context.Context, bool) error { return nil }
 
 // Check implements poller.Provisioner.
 func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint) error {

@@ -193,9 +193,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if err := s.db.checkEvents(ctx, c, p.listing, out); err != nil {
 		return err
 	}
-	err = s.db.checkRights(ctx, p.altered)
-	s.checked = err == nil
-	return err
+	return s.db.checkRights(ctx, p.altered)
 }
 
 // Setup implements poller.Provisioner. If a DBA has run the script, it needs only the poller's rights.
@@ -279,8 +277,8 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 }
 
 // DropLog implements poller.Provisioner.
-func (s *Source) DropLog(ctx context.Context) error {
-	if err := s.db.discard(ctx, s.checked); err != nil {
+func (s *Source) DropLog(ctx context.Context, recovering bool) error {
+	if err := s.db.discard(ctx, recovering); err != nil {
 		return fmt.Errorf("discarding the trigger log %s: %w", logName(s.settings), err)
 	}
 	return nil

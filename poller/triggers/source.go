@@ -27,13 +27,11 @@ import (
 // mark is the comment on what Setup makes. No pipeline captures a table that bears it.
 const mark = "Made by rowferry, whose teardown command drops it."
 
-// Source is one pipeline's triggers and log. It is a poller.Source, a poller.Inspector and a snapshot.Source.
+// Source is one pipeline's triggers and log. It is a poller.Source and a snapshot.Source.
 type Source struct {
 	settings *settings.Settings
 	db       engine
 	reader   *reader // set by Start
-	// checked says that Check has passed, after which Setup follows.
-	checked bool
 }
 
 // engine is a kind of database.

@@ -51,7 +51,7 @@ func (p *Pipeline) Poll(ctx context.Context) (Result, error) {
 }
 
 // ErrNotSetUp says that there is nothing to poll.
-var ErrNotSetUp = errors.New("the pipeline is not set up")
+var ErrNotSetUp = state.ErrNotSetUp
 
 // StalledError says that a run used its whole budget without getting anywhere.
 type StalledError struct {

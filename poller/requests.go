@@ -59,8 +59,8 @@ func (p *Pipeline) request(ctx context.Context, change func(*state.State) error)
 	current, err := ledger.Load(ctx)
 	if err == nil {
 		current, err = ledger.Update(ctx, func(s *state.State) error {
-			if s.Position == "" {
-				return fmt.Errorf("%w: the state store has no %q. Check ROWFERRY_NAME and ROWFERRY_STATE", ErrNotSetUp, p.Settings.Name)
+			if err := s.RequireSetUp(p.Settings.Name); err != nil {
+				return err
 			}
 			return change(s)
 		})

@@ -2,7 +2,6 @@ package poller
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -29,8 +28,9 @@ func (p *Pipeline) Rollover(ctx context.Context, tables string, dropAdopted bool
 		current := r.State()
 		if gap := r.knownGap(); gap != nil {
 			return gap
-		} else if current.Position == "" {
-			return fmt.Errorf("%w: run `rowferry setup`", ErrNotSetUp)
+		}
+		if err := current.RequireSetUp(p.Settings.Name); err != nil {
+			return err
 		}
 		chosen := slices.DeleteFunc(slices.Clone(current.Tables), func(t state.Table) bool { return !list.Match(t.TableName) })
 		if len(chosen) == 0 {

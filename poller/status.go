@@ -70,8 +70,8 @@ type SkippedEvent struct {
 // Status needs no lease and changes nothing. A source that does not answer is a warning.
 func (p *Pipeline) Status(ctx context.Context) (Status, error) {
 	current, err := NewLedger(p.Store, p.Settings.Name).Load(ctx)
-	if err == nil && current.Position == "" {
-		err = fmt.Errorf("%w: the state store has no %q. Run `rowferry setup`, or check ROWFERRY_NAME and ROWFERRY_STATE", ErrNotSetUp, p.Settings.Name)
+	if err == nil {
+		err = current.RequireSetUp(p.Settings.Name)
 	}
 	if err != nil {
 		return Status{}, err

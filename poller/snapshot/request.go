@@ -91,28 +91,19 @@ func (r Request) check(list *settings.TableList) error {
 	return nil
 }
 
-func (c *Coordinator) pick(current *state.State, list settings.TableList) (tables []state.Table, _ error) {
-	if current.Position == "" {
-		return nil, fmt.Errorf("%w: the state store has no %q. Run `rowferry setup`, or `rowferry poll` if the state was lost", poller.ErrNotSetUp, c.Settings.Name)
-	}
-	var names []settings.TableName
-	var captured []string
-	for _, table := range current.Tables {
-		names, captured = append(names, table.TableName), append(captured, table.String())
-	}
-	selection, err := list.Select(names)
-	if err != nil {
+func (c *Coordinator) pick(current *state.State, list settings.TableList) ([]state.Table, error) {
+	if err := current.RequireSetUp(c.Settings.Name); err != nil {
 		return nil, err
 	}
-	if len(selection.Unmatched) > 0 {
-		return nil, settings.Errorf("%s is not a captured table: add it to ROWFERRY_TABLES and run `rowferry setup`, or choose from %s", selection.Unmatched[0], poller.ListSome(captured))
+	tables, unmatched, err := state.Select(current.Tables, list)
+	if len(unmatched) == 0 {
+		return tables, err
 	}
+	var captured []string
 	for _, table := range current.Tables {
-		if _, chosen := selection.Tables[table.TableName]; chosen {
-			tables = append(tables, table)
-		}
+		captured = append(captured, table.String())
 	}
-	return tables, nil
+	return nil, settings.Errorf("%s is not a captured table: add it to ROWFERRY_TABLES and run `rowferry setup`, or choose from %s", unmatched[0], poller.ListSome(captured))
 }
 
 func (r Request) apply(s *state.State, table state.Table) error {

@@ -84,23 +84,16 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 }
 
 func (v *Verifier) choose(current *state.State) ([]state.Table, error) {
-	if current.Position == "" {
-		return nil, fmt.Errorf("%w: check ROWFERRY_NAME and ROWFERRY_STATE, or run `rowferry setup`", poller.ErrNotSetUp)
+	if err := current.RequireSetUp(v.Settings.Name); err != nil {
+		return nil, err
 	}
 	tables := slices.DeleteFunc(slices.Clone(current.Tables), func(t state.Table) bool { return v.Settings.OutboxTables.Match(t.TableName) })
 	if v.Tables.Empty() {
 		return tables, nil
 	}
-	var names []settings.TableName
-	for _, table := range tables {
-		names = append(names, table.TableName)
+	tables, unmatched, err := state.Select(tables, v.Tables)
+	if len(unmatched) > 0 {
+		return nil, settings.Errorf("%s is not a captured table: name one of ROWFERRY_TABLES", unmatched[0])
 	}
-	selection, err := v.Tables.Select(names)
-	if err == nil && len(selection.Unmatched) > 0 {
-		err = settings.Errorf("%s is not a captured table: name one of ROWFERRY_TABLES", selection.Unmatched[0])
-	}
-	return slices.DeleteFunc(tables, func(t state.Table) bool {
-		_, chosen := selection.Tables[t.TableName]
-		return !chosen
-	}), err
+	return tables, err
 }

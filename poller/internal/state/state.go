@@ -98,6 +98,21 @@ func (c *Checkpoint) Table(id string) (Table, bool) {
 	return c.Tables[i], true
 }
 
+// Select returns the tables that a list names, in their own order, and the list's entries that name none.
+func Select(tables []Table, list settings.TableList) (chosen []Table, unmatched []string, _ error) {
+	names := make([]settings.TableName, len(tables))
+	for i, table := range tables {
+		names[i] = table.TableName
+	}
+	selection, err := list.Select(names)
+	for _, table := range tables {
+		if _, named := selection.Tables[table.TableName]; named {
+			chosen = append(chosen, table)
+		}
+	}
+	return chosen, selection.Unmatched, err
+}
+
 // Live reports whether the lease is someone's at this time. One from the future is not:
 // a dead run would block the pipeline for as long as its clock was wrong.
 func (l *Lease) Live(now time.Time) bool {
@@ -109,6 +124,17 @@ func (l *Lease) HeldBy(holder string) bool { return l != nil && l.Holder == hold
 
 // Blank reports whether the item holds nothing of a pipeline.
 func (s *State) Blank() bool { return s.Position == "" && !s.Creating }
+
+// ErrNotSetUp is poller.ErrNotSetUp.
+var ErrNotSetUp = errors.New("the pipeline is not set up")
+
+// RequireSetUp fails unless the pipeline of this name has a checkpoint.
+func (s *State) RequireSetUp(pipeline string) error {
+	if s.Position != "" {
+		return nil
+	}
+	return fmt.Errorf("%w: the state store has no %q. Run `rowferry setup`, or check ROWFERRY_NAME and ROWFERRY_STATE. If the state was lost, run `rowferry poll`", ErrNotSetUp, pipeline)
+}
 
 // Parse reads a stored item. Nil is an absent one.
 func Parse(item []byte) (State, error) {

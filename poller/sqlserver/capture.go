@@ -46,9 +46,7 @@ func (t *boundTable) bind(in *instance) { t.instanceID, t.instanceName = in.id, 
 func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	c = &capture{}
 	if saved.Position == "" {
-		var former details
-		_ = json.Unmarshal(saved.Source, &former) // A new pipeline has none.
-		c.Hidden = former.Hidden
+		c.Hidden = saved.Hidden()
 		return c, nil
 	}
 	if c.position, err = parsePosition(saved.Position); err != nil {

@@ -96,9 +96,7 @@ type capture struct {
 func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	c = &capture{tables: slices.Clone(saved.Tables)}
 	if saved.Position == "" {
-		var former details
-		_ = json.Unmarshal(saved.Source, &former) // A new pipeline has none.
-		c.Hidden = former.Hidden
+		c.Hidden = saved.Hidden()
 		return c, nil
 	}
 	if c.position, err = parsePosition(saved.Position); err != nil {

@@ -6,10 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // Format rises with every change that an older release would misread or drop.
@@ -47,80 +44,11 @@ type State struct {
 	Windows uint64 `json:"windows,omitempty"`
 }
 
-// Lease admits one run until it expires.
-type Lease struct {
-	Holder  string    `json:"holder"`
-	Expires time.Time `json:"expires"`
-	// Renewed is by its holder's clock, and shows when that was wrong.
-	Renewed time.Time `json:"renewed,omitzero"`
-}
-
-// MostSkew is how far ahead another run's clock may be, before the times that it stored are not believed.
-const MostSkew = time.Minute
-
-// NewLease returns one that lasts from now.
-func NewLease(holder string, now time.Time, length time.Duration) *Lease {
-	return &Lease{Holder: holder, Expires: now.Add(length).UTC(), Renewed: now.UTC()}
-}
-
 // Gap is a loss of changes from the log: of these tables, or of all if there are none.
 type Gap struct {
 	Reason string   `json:"reason"`
 	Tables []string `json:"tables,omitempty"`
 }
-
-// Checkpoint says where a source resumes, and what that place belongs to.
-type Checkpoint struct {
-	// Position is exclusive: every change below it is published. It is empty before setup.
-	Position string  `json:"position,omitempty"`
-	Tables   []Table `json:"tables,omitempty"`
-	// Source is the source's own: which server, database and log.
-	Source json.RawMessage `json:"source,omitempty"`
-}
-
-// Table is a captured table, under the name that it had when its capture was last set up.
-type Table struct {
-	// ID survives a rename.
-	ID string `json:"id"`
-	settings.TableName
-	// Binding changes if the table leaves the log and returns.
-	Binding string `json:"binding,omitempty"`
-	// Barrier is set until the log has reached the start of its capture, and the transactions that were open then have ended.
-	Barrier string `json:"barrier,omitempty"`
-}
-
-// Table finds a captured table.
-func (c *Checkpoint) Table(id string) (Table, bool) {
-	i := slices.IndexFunc(c.Tables, func(t Table) bool { return t.ID == id })
-	if i < 0 {
-		return Table{}, false
-	}
-	return c.Tables[i], true
-}
-
-// Select returns the tables that a list names, in their own order, and the list's entries that name none.
-func Select(tables []Table, list settings.TableList) (chosen []Table, unmatched []string, _ error) {
-	names := make([]settings.TableName, len(tables))
-	for i, table := range tables {
-		names[i] = table.TableName
-	}
-	selection, err := list.Select(names)
-	for _, table := range tables {
-		if _, named := selection.Tables[table.TableName]; named {
-			chosen = append(chosen, table)
-		}
-	}
-	return chosen, selection.Unmatched, err
-}
-
-// Live reports whether the lease is someone's at this time. One from the future is not:
-// a dead run would block the pipeline for as long as its clock was wrong.
-func (l *Lease) Live(now time.Time) bool {
-	return l != nil && now.Before(l.Expires) && l.Renewed.Before(now.Add(MostSkew))
-}
-
-// HeldBy reports whether holder took the lease last, even if it has expired.
-func (l *Lease) HeldBy(holder string) bool { return l != nil && l.Holder == holder }
 
 // Blank reports whether the item holds nothing of a pipeline.
 func (s *State) Blank() bool { return s.Position == "" && !s.Creating }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
 // Diagnosis is what doctor found, faults first.
@@ -83,8 +84,8 @@ func (p *Pipeline) diagnoseStream(ctx context.Context, saved state.Checkpoint, s
 	defer cancel()
 	var findings []Finding
 	list := &topicList{}
-	if source, ok := p.Source.(EventChecker); ok && sourceIsSound {
-		if err := source.CheckEvents(ctx, saved, &Output{Publisher: NewPublisher(list, nil), Store: p.Store, Warn: func(string) {}}); err != nil {
+	if sourceIsSound {
+		if err := p.Source.CheckEvents(ctx, saved, &Output{Publisher: NewPublisher(list, nil), Store: p.Store, Warn: func(string) {}}); err != nil {
 			findings = append(findings, Finding{Check: "event-settings", Fault: true, Problem: err.Error(), Cure: "Make the setting fit the tables as they are now."})
 		}
 	}
@@ -142,19 +143,10 @@ func (p *Pipeline) diagnoseState(s *state.State) (findings []Finding) {
 	add(p.Settings.Paused, "paused", false, pausedWarning, "Unset ROWFERRY_PAUSED.")
 	for _, snapshot := range snapshotsOf(s) {
 		add(snapshot.Status == "failed", "snapshot-failed", true, fmt.Sprintf("the snapshot of %s failed: %s", snapshot.Table, snapshot.Error),
-			"Mend the cause, and resume it.", "rowferry snapshot --resume "+ShellWord(snapshot.Table))
+			"Mend the cause, and resume it.", "rowferry snapshot --resume "+wording.ShellWord(snapshot.Table))
 	}
 	waiting := slices.ContainsFunc(s.Unverified, func(id string) bool { return s.Snapshot(id) == nil })
 	add(waiting, "unverified", false, "the state was lost, so a snapshot that was under way may be incomplete",
 		"Take new snapshots, or add --no-snapshot if the consumers' tables are whole.", "rowferry recover")
 	return findings
-}
-
-// ShellWord quotes a name for a command that a person will paste.
-func ShellWord(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_."
-	if text != "" && !strings.ContainsFunc(text, func(r rune) bool { return !strings.ContainsRune(plain, r) }) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -14,6 +14,9 @@ type Inspector interface {
 	// Diagnose returns all that is wrong with the source, not only the first thing. Its
 	// checkpoint has no position before setup. It fails only if it cannot ask.
 	Diagnose(ctx context.Context, saved state.Checkpoint) ([]Finding, error)
+	// CheckEvents fails on a setting that cannot be applied to the tables, and gives each
+	// topic to out.Publisher.Check.
+	CheckEvents(ctx context.Context, saved state.Checkpoint, out *Output) error
 }
 
 // Backlog is what a source holds for a pipeline.
@@ -35,13 +38,6 @@ func (b *Backlog) cleanupSeconds() *int64 {
 		return nil
 	}
 	return new(int64(max(b.Cleanup.Seconds(), 0)))
-}
-
-// EventChecker is a source that lets doctor try the settings for events on its tables.
-type EventChecker interface {
-	// CheckEvents fails on a setting that cannot be applied to the tables, and gives each
-	// topic to out.Publisher.Check. It changes nothing.
-	CheckEvents(ctx context.Context, saved state.Checkpoint, out *Output) error
 }
 
 // Finding is something that `doctor` reports.

@@ -3,10 +3,10 @@ package poller
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -117,20 +117,11 @@ func (r *Run) warnOfStandingFaults() {
 	}
 	if len(unverified) > 0 {
 		r.warn("the pipeline's state was lost, and it resumed from the source's log. A snapshot may have been under way, so these tables are unverified: " +
-			ListSome(unverified) + ". Run `rowferry snapshot` for them, or `rowferry recover --no-snapshot` if they are whole")
+			wording.ListSome(unverified) + ". Run `rowferry snapshot` for them, or `rowferry recover --no-snapshot` if they are whole")
 	}
 	for _, snapshot := range snapshotsOf(&current) {
 		if snapshot.Status == "failed" {
 			r.warn(fmt.Sprintf("the snapshot of %s failed: %s. Mend that, then run `rowferry snapshot --resume` or `--cancel` for the table", snapshot.Table, snapshot.Error))
 		}
 	}
-}
-
-// ListSome joins names for a message, and counts those that would make it too long.
-func ListSome(names []string) string {
-	const most = 10
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }

@@ -214,10 +214,6 @@ func (r *Run) warn(message string) {
 	}
 }
 
-// WindowMargin covers the difference between a worker's clock and the holder's, and a
-// request that was sent just before its window's end.
-const WindowMargin = time.Second
-
 // AwaitWindow waits out a snapshot window whose workers may still be publishing, and closes it.
 func (r *Run) AwaitWindow(ctx context.Context) error {
 	window := r.State().Window
@@ -235,7 +231,7 @@ func (r *Run) AwaitWindow(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := retry.Sleep(ctx, time.Until(window.End.Add(WindowMargin))); err != nil {
+	if err := retry.Sleep(ctx, time.Until(window.End.Add(state.WindowMargin))); err != nil {
 		return err
 	}
 	_, err := r.Update(ctx, func(s *state.State) error {

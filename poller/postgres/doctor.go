@@ -10,6 +10,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -53,7 +54,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller
 	return e.findings, nil
 }
 
-// CheckEvents implements poller.EventChecker.
+// CheckEvents implements poller.Inspector.
 func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint, out *poller.Output) error {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
@@ -130,10 +131,10 @@ func (e *examination) tables(context.Context) error {
 		}
 	}
 	if len(missing) > 0 {
-		e.fault("table-not-captured", "these tables match ROWFERRY_TABLES, but are not captured: "+poller.ListSome(missing), "Capture them.").Commands = runSetup
+		e.fault("table-not-captured", "these tables match ROWFERRY_TABLES, but are not captured: "+wording.ListSome(missing), "Capture them.").Commands = runSetup
 	}
 	if len(surplus) > 0 {
-		e.advice("table-not-wanted", "these tables are captured, but were dropped or renamed, or left ROWFERRY_TABLES: "+poller.ListSome(surplus),
+		e.advice("table-not-wanted", "these tables are captured, but were dropped or renamed, or left ROWFERRY_TABLES: "+wording.ListSome(surplus),
 			"Check ROWFERRY_TABLES, and bring the pipeline in line with it.").Commands = runSetup
 	}
 	return nil
@@ -155,11 +156,11 @@ func (e *examination) table(table *pg.Table) {
 			"Make it logged, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", sql...)
 	}
 	if len(table.Unidentified) > 0 {
-		e.fault("no-replica-identity", poller.ListSome(table.Unidentified)+" has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published",
+		e.fault("no-replica-identity", wording.ListSome(table.Unidentified)+" has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published",
 			"Add a primary key that is not deferrable, or log whole rows.", alterEach(table.Unidentified, "REPLICA IDENTITY FULL")...)
 	}
 	if odd := slices.DeleteFunc(slices.Clone(table.OddPartitions), func(name string) bool { return slices.Contains(table.Unidentified, name) }); len(odd) > 0 {
-		e.advice("partition-identity", fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s", table.TableName, poller.ListSome(odd)),
+		e.advice("partition-identity", fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s", table.TableName, wording.ListSome(odd)),
 			"Log their whole rows.", alterEach(odd, "REPLICA IDENTITY FULL")...)
 	}
 	var unlisted []string
@@ -170,7 +171,7 @@ func (e *examination) table(table *pg.Table) {
 	}
 	if len(unlisted) > 0 {
 		alter := "ALTER PUBLICATION " + pg.Identifier(e.publication) + " %s TABLE " + strings.ReplaceAll(pg.TableIdentifier(table.TableName), "%", "%%")
-		e.advice("uncaptured-columns", fmt.Sprintf("the publication leaves these columns of %s out: %s", table.TableName, poller.ListSome(unlisted)),
+		e.advice("uncaptured-columns", fmt.Sprintf("the publication leaves these columns of %s out: %s", table.TableName, wording.ListSome(unlisted)),
 			"If that is not meant, publish the whole table, and take a snapshot of it.", fmt.Sprintf(alter, "DROP"), fmt.Sprintf(alter, "ADD")).Commands = []string{"rowferry recover"}
 	}
 }

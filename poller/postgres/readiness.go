@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
 // readiness is what the server and the polling role still lack.
@@ -149,5 +149,5 @@ func (p *plan) names(ids []string) string {
 	for _, id := range ids {
 		names = append(names, p.ByID[id].String())
 	}
-	return poller.ListSome(names)
+	return wording.ListSome(names)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -51,7 +52,7 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 		tables = append(tables, table)
 	}
 	if len(gap.Tables) > 0 {
-		gap.Reason = poller.ListSome(reasons)
+		gap.Reason = wording.ListSome(reasons)
 		return &gap
 	}
 	for _, table := range w.Tables {
@@ -64,7 +65,7 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 		}
 	}
 	if len(missing) > 0 {
-		warn("these tables match ROWFERRY_TABLES, but are not captured: " + poller.ListSome(missing) + ". Run `rowferry setup`")
+		warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
 	}
 	if len(w.Unmatched) > 0 {
 		warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(w.Unmatched, ", "))

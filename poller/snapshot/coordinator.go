@@ -10,6 +10,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -117,7 +118,7 @@ func dueSnapshots(run *poller.Run) (due []state.Snapshot) {
 		}
 	}
 	if len(blocked) > 0 {
-		run.Warn(fmt.Sprintf("the snapshot of %s waits for the backlog and the open transactions from when its capture began", poller.ListSome(blocked)))
+		run.Warn(fmt.Sprintf("the snapshot of %s waits for the backlog and the open transactions from when its capture began", wording.ListSome(blocked)))
 	}
 	slices.SortStableFunc(due, func(a, b state.Snapshot) int { return cmp.Compare(a.LastWindow, b.LastWindow) })
 	return due

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -62,7 +63,7 @@ func (c *Coordinator) Submit(ctx context.Context, store poller.Store, request Re
 	}
 	_, err = ledger.Update(ctx, func(s *state.State) error {
 		if request.Action != Start && !slices.ContainsFunc(tables, func(t state.Table) bool { return s.Snapshot(t.ID) != nil }) {
-			return fmt.Errorf("%s has no unfinished snapshot to %s", poller.ListSome(names), request.Action)
+			return fmt.Errorf("%s has no unfinished snapshot to %s", wording.ListSome(names), request.Action)
 		}
 		for _, table := range tables {
 			if err := request.apply(s, table); err != nil {
@@ -103,7 +104,7 @@ func (c *Coordinator) pick(current *state.State, list settings.TableList) ([]sta
 	for _, table := range current.Tables {
 		captured = append(captured, table.String())
 	}
-	return nil, settings.Errorf("%s is not a captured table: add it to ROWFERRY_TABLES and run `rowferry setup`, or choose from %s", unmatched[0], poller.ListSome(captured))
+	return nil, settings.Errorf("%s is not a captured table: add it to ROWFERRY_TABLES and run `rowferry setup`, or choose from %s", unmatched[0], wording.ListSome(captured))
 }
 
 func (r Request) apply(s *state.State, table state.Table) error {

@@ -81,7 +81,7 @@ func (e *effort) finished() bool {
 }
 
 func (w *window) work(ctx context.Context, run *poller.Run) {
-	giveUp := w.end.Add(poller.WindowMargin)
+	giveUp := w.end.Add(state.WindowMargin)
 	if deadline, ok := ctx.Deadline(); ok && deadline.Add(answerTime).Before(giveUp) {
 		giveUp = deadline.Add(answerTime)
 	}

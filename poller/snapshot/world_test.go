@@ -99,6 +99,7 @@ func apply(rows map[int]int, e event) {
 type process struct {
 	*world
 	poller.Provisioner
+	poller.Inspector
 	dead   atomic.Bool
 	worker bool
 
@@ -302,8 +303,4 @@ func (t table) Read(ctx context.Context, r state.Range, limit int, published fun
 
 func (s source) Measure(context.Context, state.Checkpoint) (poller.Backlog, error) {
 	return poller.Backlog{}, nil
-}
-
-func (s source) Diagnose(context.Context, state.Checkpoint) ([]poller.Finding, error) {
-	return nil, nil
 }

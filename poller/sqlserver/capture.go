@@ -10,6 +10,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -129,7 +130,7 @@ func (c *capture) reconcile(ctx context.Context, db *session, st *status, s *set
 		}
 		kept = append(kept, table)
 	}
-	if gap.Reason = poller.ListSome(reasons); len(reasons) > 0 {
+	if gap.Reason = wording.ListSome(reasons); len(reasons) > 0 {
 		return &gap
 	}
 	if purged {

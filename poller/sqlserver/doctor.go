@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
 // defaultRetention is the server's, which stands in where the login may not see the real one.
@@ -144,7 +145,7 @@ func (s *Source) diagnoseTables(ctx context.Context, st *status, c *capture, see
 	if len(unmatched) > 0 && seesAll {
 		findings = append(findings, poller.Finding{
 			Check: "unknown-table", Fault: true, Cure: "Correct ROWFERRY_TABLES, or grant SELECT on the table.",
-			Problem: fmt.Sprintf("ROWFERRY_TABLES has %s, which matches no table that %s can see", poller.ListSome(unmatched), st.user),
+			Problem: fmt.Sprintf("ROWFERRY_TABLES has %s, which matches no table that %s can see", wording.ListSome(unmatched), st.user),
 		})
 	}
 	var ids, missing []string
@@ -155,7 +156,7 @@ func (s *Source) diagnoseTables(ctx context.Context, st *status, c *capture, see
 	}
 	if len(missing) > 0 {
 		findings = append(findings, poller.Finding{
-			Check: "table-not-captured", Fault: true, Problem: "these tables match ROWFERRY_TABLES, but are not captured: " + poller.ListSome(missing),
+			Check: "table-not-captured", Fault: true, Problem: "these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing),
 			Cure: "Capture them.", Commands: []string{"rowferry setup"},
 		})
 	}
@@ -174,14 +175,14 @@ func (s *Source) diagnoseTables(ctx context.Context, st *status, c *capture, see
 		warnOfUncaptured(s.settings, table.TableName, cat[table.id], table.newest().lists, func(problem string) {
 			findings = append(findings, poller.Finding{
 				Check: "uncaptured-columns", Problem: problem, Cure: "Give the table a new capture instance.",
-				Commands: []string{"rowferry rollover " + poller.ShellWord(table.String())},
+				Commands: []string{"rowferry rollover " + wording.ShellWord(table.String())},
 			})
 		})
 	}
 	return findings, nil
 }
 
-// CheckEvents implements poller.EventChecker.
+// CheckEvents implements poller.Inspector.
 func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint, out *poller.Output) error {
 	c, err := parseCheckpoint(saved)
 	if err != nil {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/values"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -92,7 +92,7 @@ func warnOfUncaptured(s *settings.Settings, table settings.TableName, now *catal
 		}
 	}
 	if len(missing) > 0 {
-		warn(fmt.Sprintf("these columns of %s are not captured, so their changes are not published: %s. Run `rowferry rollover %[1]s`", table, poller.ListSome(missing)))
+		warn(fmt.Sprintf("these columns of %s are not captured, so their changes are not published: %s. Run `rowferry rollover %[1]s`", table, wording.ListSome(missing)))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
 // A read's span, in transactions, adapts so that it holds about spanRows: the server sorts
@@ -150,7 +151,7 @@ func (r *reader) advise(st *status, cat catalog) error {
 		}
 	}
 	if len(missing) > 0 {
-		r.run.Warn("these tables match ROWFERRY_TABLES, but are not captured: " + poller.ListSome(missing) + ". Run `rowferry setup`")
+		r.run.Warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
 	}
 	if len(unmatched) > 0 {
 		r.run.Warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(unmatched, ", "))

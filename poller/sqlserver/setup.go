@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -181,7 +182,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 		}
 	}
 	if len(left) > 0 {
-		out.Warn("these capture instances stay, because this pipeline did not make them: " + poller.ListSome(left))
+		out.Warn("these capture instances stay, because this pipeline did not make them: " + wording.ListSome(left))
 	}
 	return nil
 }

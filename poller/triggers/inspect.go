@@ -10,6 +10,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -117,7 +118,7 @@ func (s *Source) diagnoseLog(c *capture, log *logState) []poller.Finding {
 	return []poller.Finding{gap.Finding()}
 }
 
-// CheckEvents implements poller.EventChecker.
+// CheckEvents implements poller.Inspector.
 func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint, out *poller.Output) error {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
@@ -153,19 +154,19 @@ func (s *Source) diagnoseTriggers(c *capture, l *listing, log *logState, wanted 
 		case difference != "":
 			findings = append(findings, poller.Finding{
 				Check: "uncaptured-columns", Fault: true, Problem: difference + ". The application's writes go on, but their events have only the columns that the triggers still find",
-				Cure: "Renew the triggers, and complete the rows that have changed since.", Commands: []string{"rowferry setup", "rowferry snapshot " + poller.ShellWord(table.String())},
+				Cure: "Renew the triggers, and complete the rows that have changed since.", Commands: []string{"rowferry setup", "rowferry snapshot " + wording.ShellWord(table.String())},
 			})
 		}
 	}
 	if missing != nil {
 		findings = append(findings, poller.Finding{
-			Check: "table-not-captured", Fault: true, Problem: "these tables match ROWFERRY_TABLES, but have no triggers: " + poller.ListSome(missing),
+			Check: "table-not-captured", Fault: true, Problem: "these tables match ROWFERRY_TABLES, but have no triggers: " + wording.ListSome(missing),
 			Cure: "Capture them.", Commands: []string{"rowferry setup"},
 		})
 	}
 	if surplus != nil {
 		findings = append(findings, poller.Finding{
-			Check: "table-not-wanted", Problem: "these tables have triggers, though ROWFERRY_TABLES does not have them: " + poller.ListSome(surplus),
+			Check: "table-not-wanted", Problem: "these tables have triggers, though ROWFERRY_TABLES does not have them: " + wording.ListSome(surplus),
 			Cure: "Put them in ROWFERRY_TABLES, or drop their triggers.", Commands: []string{"rowferry setup"},
 		})
 	}
@@ -185,7 +186,7 @@ func (e *hiddenTriggersError) Error() string {
 // unreadableTables is a fault only if a first snapshot is wanted: the log needs no right on the tables.
 func unreadableTables(s *settings.Settings, user string, tables, grants []string) poller.Finding {
 	return poller.Finding{
-		Check: checkUnreadable, Fault: s.Snapshot == "initial", Problem: fmt.Sprintf("the database user %s may not read %s", user, poller.ListSome(tables)),
+		Check: checkUnreadable, Fault: s.Snapshot == "initial", Problem: fmt.Sprintf("the database user %s may not read %s", user, wording.ListSome(tables)),
 		Cure: "Snapshots need a grant.", SQL: grants,
 	}
 }

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/values"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -212,7 +212,7 @@ func (t *mysqlTable) difference() string {
 	if changes == nil {
 		return "are not those that it needs now"
 	}
-	return "are older than its columns (" + poller.ListSome(changes) + ")"
+	return "are older than its columns (" + wording.ListSome(changes) + ")"
 }
 
 func (c *mysqlCatalog) name(table string) settings.TableName {

@@ -10,6 +10,7 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -160,11 +161,11 @@ func (p *postgresEngine) checkRights(ctx context.Context, tables []*pg.Listed) e
 	case err != nil:
 		return err
 	case len(rights.Foreign) > 0:
-		return fmt.Errorf("only the owner of %s may change its triggers: %s", poller.ListSome(rights.Foreign), cure)
+		return fmt.Errorf("only the owner of %s may change its triggers: %s", wording.ListSome(rights.Foreign), cure)
 	case !rights.Create:
 		return fmt.Errorf("the database user may not create the schema %s: %s", p.schema, cure)
 	case len(rights.Exposed) > 0:
-		return fmt.Errorf("the schema %s belongs to a role without rights on %s, whose writers would run its functions: choose another ROWFERRY_NAME", p.schema, poller.ListSome(rights.Exposed))
+		return fmt.Errorf("the schema %s belongs to a role without rights on %s, whose writers would run its functions: choose another ROWFERRY_NAME", p.schema, wording.ListSome(rights.Exposed))
 	}
 	return nil
 }
@@ -238,19 +239,19 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*pg.L
 	}
 	if secured != nil {
 		findings = append(findings, poller.Finding{
-			Check: checkRowSecurity, Fault: p.settings.Snapshot == "initial", Problem: fmt.Sprintf("row-level security would hide rows of %s from the database user %s", poller.ListSome(secured), role),
+			Check: checkRowSecurity, Fault: p.settings.Snapshot == "initial", Problem: fmt.Sprintf("row-level security would hide rows of %s from the database user %s", wording.ListSome(secured), role),
 			Cure: "Snapshots need every row.", SQL: []string{"ALTER ROLE " + role + " BYPASSRLS"},
 		})
 	}
 	if len(found.Onlookers) > 0 {
 		findings = append(findings, poller.Finding{
-			Check: "log-open-to-readers", Problem: "pg_read_all_data lets these roles into the log's schema, where they could record changes that they may not make: " + poller.ListSome(found.Onlookers),
+			Check: "log-open-to-readers", Problem: "pg_read_all_data lets these roles into the log's schema, where they could record changes that they may not make: " + wording.ListSome(found.Onlookers),
 			Cure: "If they are not trusted with that, grant them SELECT table by table instead.", SQL: []string{"REVOKE pg_read_all_data FROM " + strings.Join(found.Onlookers, ", ")},
 		})
 	}
 	if partitioned != nil {
 		findings = append(findings, poller.Finding{
-			Check: "partitions-unseen", Problem: "no trigger fires when one partition is attached, detached, truncated or dropped, in " + poller.ListSome(partitioned),
+			Check: "partitions-unseen", Problem: "no trigger fires when one partition is attached, detached, truncated or dropped, in " + wording.ListSome(partitioned),
 			Cure: "Take a snapshot after doing so.",
 		})
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -63,7 +64,7 @@ func (c *capture) reconcile(l *listing, log *logState, s *settings.Settings, war
 		tables = append(tables, table)
 	}
 	if lost != nil {
-		return &poller.GapError{Reason: poller.ListSome(reasons), Tables: lost}
+		return &poller.GapError{Reason: wording.ListSome(reasons), Tables: lost}
 	}
 	for _, table := range wanted.Tables {
 		switch {
@@ -75,7 +76,7 @@ func (c *capture) reconcile(l *listing, log *logState, s *settings.Settings, war
 		}
 	}
 	if missing != nil {
-		warn("these tables match ROWFERRY_TABLES, but have no triggers: " + poller.ListSome(missing) + ". Run `rowferry setup`")
+		warn("these tables match ROWFERRY_TABLES, but have no triggers: " + wording.ListSome(missing) + ". Run `rowferry setup`")
 	}
 	if len(wanted.Unmatched) > 0 {
 		warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(wanted.Unmatched, ", "))

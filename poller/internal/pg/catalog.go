@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -185,7 +185,7 @@ func (t *Table) Warn(warn func(string)) {
 		warn(t.IdentityProblem())
 	}
 	if len(t.OddPartitions) > 0 {
-		warn(fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s. Give each the same, with ALTER TABLE", t.TableName, poller.ListSome(t.OddPartitions)))
+		warn(fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s. Give each the same, with ALTER TABLE", t.TableName, wording.ListSome(t.OddPartitions)))
 	}
 	if len(t.Keys) > 0 && t.Keys[0].Deferrable {
 		warn(fmt.Sprintf("the key of %s is deferrable: if one statement passes a key from one row to another, consumers lose the first row", t.TableName))
@@ -196,5 +196,5 @@ func (t *Table) Warn(warn func(string)) {
 func (t *Table) IdentityProblem() string {
 	return fmt.Sprintf("%s has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published: "+
 		"add a primary key that is not deferrable, or run ALTER TABLE %s REPLICA IDENTITY FULL (or USING INDEX), or put it in ROWFERRY_TABLES_EXCLUDE",
-		poller.ListSome(t.Unidentified), t.Unidentified[0])
+		wording.ListSome(t.Unidentified), t.Unidentified[0])
 }

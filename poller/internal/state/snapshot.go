@@ -49,6 +49,10 @@ type Window struct {
 	End      time.Time `json:"end"`
 }
 
+// WindowMargin covers the difference between a worker's clock and the holder's, and a
+// request that was sent just before its window's end.
+const WindowMargin = time.Second
+
 // Active reports whether polls work on the snapshot.
 func (s Snapshot) Active() bool { return !s.Paused && !s.Failed }
 

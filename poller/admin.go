@@ -146,8 +146,3 @@ func (r *Run) provision(ctx context.Context, from state.Checkpoint, snapshots bo
 	r.noteTables(next.Tables)
 	return err
 }
-
-// nextEpoch is from the clock, since the last one may have been lost with the state.
-func nextEpoch(known uint64) uint64 { return max(uint64(time.Now().UnixMilli()), known+1) }
-
-func formatEpoch(epoch uint64) string { return fmt.Sprintf("%012x", epoch) }

@@ -41,8 +41,8 @@ func (r *Run) knownGap() *GapError {
 
 // noteGap returns err, and saves it first if it is a gap.
 func (r *Run) noteGap(ctx context.Context, err error) error {
-	var gap *GapError
-	if !errors.As(err, &gap) || gap.Elsewhere || r.State().Position == "" {
+	gap, isGap := errors.AsType[*GapError](err)
+	if !isGap || gap.Elsewhere || r.State().Position == "" {
 		return err
 	}
 	ctx, cancel := grace(ctx, storeTimeout)

@@ -44,9 +44,3 @@ func (p *Pipeline) Rollover(ctx context.Context, tables string, dropAdopted bool
 		return nil
 	})
 }
-
-// NextEpoch is for a source that renumbers its changes. It returns the epoch for the state, and as positions have it.
-func (r *Run) NextEpoch() (uint64, string) {
-	epoch := nextEpoch(r.State().Epoch)
-	return epoch, formatEpoch(epoch)
-}

@@ -1,23 +1,15 @@
 package poller
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"maps"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
-const (
-	checkpointInterval = time.Second
-	maxWarnings        = 50
-)
+const maxWarnings = 50
 
 // Run is one invocation that holds the lease.
 type Run struct {
@@ -37,68 +29,6 @@ type Run struct {
 	warnings []string
 	activity state.Activity
 	backlog  *Backlog // as the guard measured it
-}
-
-// hold runs work under the lease. It ends work's context if the lease cannot be kept.
-func (p *Pipeline) hold(ctx, waitCtx context.Context, wait patienceFor, work func(context.Context, *Run) error) (*Run, error) {
-	held, err := acquire(waitCtx, NewLedger(p.Store, p.Settings.Name), p.Settings.Lease, wait)
-	if err != nil {
-		return nil, err
-	}
-	r := &Run{pipeline: p, lease: held, saving: newSlowLock(), warnings: slices.Clone(p.Settings.Warnings)}
-	r.activity = held.latest().Activity
-	r.activity.Counts = maps.Clone(r.activity.Counts)
-	// This publisher only looks destinations up. Each spell of relaying has its own.
-	r.Output = Output{Publisher: NewPublisher(p.Stream, held.confirm), Store: p.Store, Overflow: p.Overflow, Warn: r.warn}
-
-	workCtx, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	done := make(chan struct{})
-	var keeper sync.WaitGroup
-	var keeperErr error
-	keeper.Go(func() {
-		keepCtx, cancel := withoutCancel(ctx)
-		defer cancel()
-		if keeperErr = r.keep(keepCtx, done); keeperErr != nil {
-			abort(keeperErr)
-		}
-	})
-	err = work(workCtx, r)
-	close(done)
-	keeper.Wait()
-
-	finishCtx, cancel := grace(ctx, storeTimeout)
-	defer cancel()
-	p.Source.Close(finishCtx)
-	releaseErr := held.release(finishCtx, r.currentActivity())
-	if errors.Is(releaseErr, errLeaseLost) {
-		// Whatever else a stale holder met, such as a slot ahead of its checkpoint, follows from this.
-		return r, releaseErr
-	}
-	return r, cmp.Or(err, keeperErr, releaseErr)
-}
-
-// keep saves progress, renews the lease and looks for requests, until done is closed.
-func (r *Run) keep(ctx context.Context, done <-chan struct{}) error {
-	ticker := time.NewTicker(min(checkpointInterval, r.lease.duration/4))
-	defer ticker.Stop()
-	for {
-		select {
-		case <-done:
-			return nil
-		case <-ticker.C:
-		}
-		var err error
-		if r.dirty() || r.lease.age() > r.lease.duration/3 {
-			err = r.Save(ctx)
-		} else {
-			err = r.lease.look(ctx)
-		}
-		// The store may be away for as long as the lease lasts.
-		if errors.Is(err, errLeaseLost) || err != nil && r.lease.age() > r.lease.duration {
-			return err
-		}
-	}
 }
 
 // Describe sets the tables and the source's details that later checkpoints carry.
@@ -212,31 +142,4 @@ func (r *Run) warn(message string) {
 		r.warnings = append(r.warnings, message)
 		r.pipeline.Log.Warn(message)
 	}
-}
-
-// AwaitWindow waits out a snapshot window whose workers may still be publishing, and closes it.
-func (r *Run) AwaitWindow(ctx context.Context) error {
-	window := r.State().Window
-	if window == nil {
-		return nil
-	}
-	// Workers also count a window's length for themselves, so none goes on for longer than that.
-	if length := r.pipeline.Settings.SnapshotWindow; time.Until(window.End) > length+state.MostSkew {
-		r.warn("an earlier run's clock was far ahead of this one's: check the clocks")
-		window = &state.Window{Position: window.Position, End: time.Now().Add(length).UTC()}
-		if _, err := r.Update(ctx, func(s *state.State) error {
-			s.Window = window
-			return nil
-		}); err != nil {
-			return err
-		}
-	}
-	if err := retry.Sleep(ctx, time.Until(window.End.Add(state.WindowMargin))); err != nil {
-		return err
-	}
-	_, err := r.Update(ctx, func(s *state.State) error {
-		s.Window = nil
-		return nil
-	})
-	return err
 }

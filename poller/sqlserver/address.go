@@ -2,6 +2,7 @@ package sqlserver
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"net/url"
@@ -141,3 +142,13 @@ func (c *Config) userName() string {
 	}
 	return c.User
 }
+
+// Config is how one connection is made.
+type Config struct {
+	msdsn.Config
+	// Token, if set, signs in with Entra ID instead of a password.
+	Token string
+}
+
+// Connector returns a new configuration for each connection, so that a token can be fresh.
+type Connector func(ctx context.Context) (*Config, error)

@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // A batch is small enough to be deleted in a moment.
@@ -141,36 +138,4 @@ func gather(ctx context.Context, db queue, log *logState) (next batch, full bool
 		return nil
 	})
 	return next, full, err
-}
-
-// checkLog fails unless the log still holds every change from the checkpoint on.
-func (c *capture) checkLog(log *logState, s *settings.Settings) error {
-	gap := func(problem string) error {
-		return &poller.GapError{Reason: fmt.Sprintf("the trigger log %s %s", c.Log, problem)}
-	}
-	switch at := c.position; {
-	case c.Log != logName(s):
-		return settings.Errorf("the checkpoint belongs to the trigger log %s: give ROWFERRY_SLOT_NAME its former value, or run `rowferry teardown` first", c.Log)
-	case log.Denied:
-		return fmt.Errorf("the database user may not use the trigger log %s: `rowferry doctor` shows the grants that it needs", c.Log)
-	case c.elsewhere(log):
-		return &poller.GapError{Elsewhere: true, Reason: "the checkpoint belongs to another server or database (is ROWFERRY_SOURCE right?)"}
-	case !log.Exists:
-		return gap("was dropped, wholly or in part")
-	case log.Generation == "":
-		return gap("was discarded")
-	case log.Generation != c.Generation:
-		return gap("was made anew")
-	case !log.Whole:
-		return gap("was emptied")
-	case log.Last+1 < at.batch || log.Last < at.batch && at.inBatch:
-		return gap("is behind the checkpoint, as after a restore or a failover that lost commits")
-	case log.first() > at.batch:
-		return gap("is ahead of the checkpoint: the state was restored, or another pipeline of this name reads it")
-	}
-	return nil
-}
-
-func (c *capture) elsewhere(log *logState) bool {
-	return log.Generation != c.Generation && (log.Server.System != c.Server.System || log.Server.DatabaseID != c.Server.DatabaseID)
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // lockSeconds is how long a change of triggers waits for its table, since writers queue behind it.
@@ -117,12 +116,6 @@ func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []
 		tables = append(tables, table)
 	}
 	return tables
-}
-
-// start puts the checkpoint before all that the log holds.
-func (c *capture) start(log *logState, epoch string, s *settings.Settings) {
-	c.position = position{epoch: epoch, batch: log.first()}
-	c.Log, c.Generation, c.Server = logName(s), log.Generation, log.Server
 }
 
 // Find implements poller.Provisioner. A log that no setup has finished is none to resume from.

@@ -10,9 +10,7 @@ package triggers
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -72,55 +70,6 @@ func logName(s *settings.Settings) string {
 }
 
 func shortHash(text string) string { return fmt.Sprintf("%08x", uint32(xxhash.Sum64String(text))) }
-
-// details is the source's part of a checkpoint. Its JSON is a stored format.
-type details struct {
-	Log string `json:"trigger_log"`
-	// Generation is the epoch in which the log was opened. The log holds it too.
-	Generation string `json:"generation"`
-	// Server is where the log was last seen. A log outlives a failover, so it may change.
-	Server pg.Identity `json:"server"`
-	// Hidden holds, by table and column number, the name under which a rule hid a column.
-	Hidden map[string]map[int]string `json:"hidden,omitempty"`
-	// Keys holds the numbers of each Postgres table's key columns, for the changes that outlive it.
-	Keys map[string][]int `json:"keys,omitempty"`
-}
-
-// capture is a checkpoint as this source understands it.
-type capture struct {
-	details
-	position position
-	tables   []state.Table
-}
-
-func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
-	c = &capture{tables: slices.Clone(saved.Tables)}
-	if saved.Position == "" {
-		c.Hidden = saved.Hidden()
-		return c, nil
-	}
-	if c.position, err = parsePosition(saved.Position); err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal(saved.Source, &c.details); err != nil {
-		return nil, fmt.Errorf("the checkpoint does not describe a trigger log: %w", err)
-	}
-	return c, nil
-}
-
-func (c *capture) hasLog() bool { return c.position.epoch != "" }
-
-func (c *capture) hide(table string, column int, name string) {
-	if c.Hidden[table] == nil {
-		c.Hidden[table] = map[int]string{}
-	}
-	c.Hidden[table][column] = name
-}
-
-func (c *capture) checkpoint() state.Checkpoint {
-	source, _ := json.Marshal(c.details) // It holds only text and numbers.
-	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: source}
-}
 
 // Start implements poller.Source.
 func (s *Source) Start(run *poller.Run, from state.Checkpoint) error {

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/rowferry/rowferry/events"
@@ -41,22 +40,6 @@ type Applied struct {
 	Parked   int64    `json:"parked"`
 	CaughtUp bool     `json:"caught_up"`
 	Warnings []string `json:"warnings"`
-}
-
-// warnings logs each once. It is safe for concurrent use.
-type warnings struct {
-	log *slog.Logger
-	mu  sync.Mutex
-	all []string
-}
-
-func (w *warnings) warn(message string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !slices.Contains(w.all, message) {
-		w.all = append(w.all, message)
-		w.log.Warn(message)
-	}
 }
 
 // session is one call of Apply. It decodes a batch while the one before is written.

@@ -1,11 +1,8 @@
 package warehouse
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"slices"
-	"time"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -16,89 +13,6 @@ const (
 	firstLookup, mostLookup = 16, 4096
 	lookupBytes             = 8 << 20
 )
-
-// version is a row in which each value has a position of its own. An event with a placeholder
-// says nothing of that column, so the value comes from the newest event that does, whenever that arrives.
-type version struct {
-	Row
-	// origins is nil if every value is of the row's position. An empty one is that of a value that no event has given.
-	origins []string
-}
-
-func (v *version) origin(column int) string {
-	if v.origins == nil {
-		return v.Position
-	}
-	return v.origins[column]
-}
-
-// lacks says that the event has no value for a column.
-func (v *version) lacks(column int) {
-	if v.origins == nil {
-		v.origins = slices.Repeat([]string{v.Position}, len(v.Values))
-	}
-	v.origins[column] = ""
-}
-
-// combine gives the same in whatever order versions come, except that the second wins a tie.
-func (t *table) combine(first, second *version) *version {
-	older, newer := first, second
-	if newer.Position < older.Position {
-		older, newer = newer, older
-	}
-	if newer.origins == nil || older.Deleted && !t.Soft {
-		return newer
-	}
-	both := &version{Row: newer.Row, origins: slices.Clone(newer.origins)}
-	both.Values = slices.Clone(newer.Values)
-	for i := range both.Values {
-		if origin := older.origin(i); origin > both.origins[i] {
-			both.Values[i], both.origins[i] = older.Values[i], origin
-		}
-	}
-	return both
-}
-
-// row writes the origins into Inherited.
-func (t *table) row(v *version) *Row {
-	if v.origins == nil {
-		return &v.Row
-	}
-	inherited := map[string]string{}
-	for i, origin := range v.origins {
-		if origin != v.Position {
-			inherited[t.Columns[i].Name] = origin
-		}
-	}
-	if v.Inherited = ""; len(inherited) > 0 {
-		text, _ := json.Marshal(inherited)
-		v.Inherited = string(text)
-	}
-	return &v.Row
-}
-
-// stored copies a row that the engine gave.
-func (t *table) stored(row *Row) *version {
-	v := &version{Row: *row}
-	v.Values = cloneRow(row.Values)
-	var inherited map[string]string
-	_ = json.Unmarshal([]byte(row.Inherited), &inherited) // Most rows have none.
-	for name, origin := range inherited {
-		if i := t.column(name); i >= 0 {
-			v.lacks(i)
-			v.origins[i] = origin
-		}
-	}
-	return v
-}
-
-func cloneRow(row [][]byte) [][]byte {
-	row = slices.Clone(row)
-	for i := range row {
-		row[i] = bytes.Clone(row[i])
-	}
-	return row
-}
 
 // merger brings one table's changes of a batch to the warehouse.
 type merger struct {
@@ -162,39 +76,6 @@ func (c *catalog) merge(ctx context.Context, source settings.TableName, changes 
 		return err
 	}
 	return c.note(ctx, t, readNote, read)
-}
-
-func (t *table) version(ch *change) *version {
-	v := &version{Row: Row{Position: ch.position, Deleted: ch.op == events.OpDelete}}
-	if ch.values != nil {
-		v.Values = t.project(ch.layout, ch.values)
-	} else {
-		v.Values = make([][]byte, len(t.Columns))
-	}
-	for place, value := range ch.key {
-		v.Values[t.Key[place]] = value
-	}
-	keptValues := v.Deleted && t.Soft && (!t.keyless || ch.key != nil)
-	if !keptValues && ch.unavailable == nil {
-		return v
-	}
-	for i, at := range t.mapping(ch.layout).from {
-		if keptValues && !slices.Contains(t.Key, i) || slices.Contains(ch.unavailable, at) {
-			v.lacks(i)
-		}
-	}
-	return v
-}
-
-// entry is a change as a row of the history. The rows of a snapshot's window share their position.
-func (t *table) entry(ch *change, v *version) *Row {
-	key := append([]byte(ch.position+" "), shortHash(t.appendIdentity(nil, v.Values))[:16]...)
-	committed := appendTime(nil, time.UnixMicro(ch.committed), isoLayout, "+00")
-	entry := &Row{Position: ch.position, Values: slices.Concat(v.Values[:t.width], [][]byte{key, []byte(ch.op), committed})}
-	if ch.unavailable != nil {
-		entry.Inherited = t.row(v).Inherited
-	}
-	return entry
 }
 
 func (m *merger) add(v *version) {

@@ -2,8 +2,6 @@ package warehouse
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -32,22 +30,6 @@ type sweeper struct {
 	finished map[settings.TableName]events.Snapshot
 	swept    map[settings.TableName]events.Position
 	gap      string
-}
-
-func load(ctx context.Context, store poller.Store, key string, into any) error {
-	item, err := store.Get(ctx, key)
-	if err == nil {
-		err = json.Unmarshal(item.Value, into)
-	}
-	if err != nil && !errors.Is(err, poller.ErrNotFound) {
-		return fmt.Errorf("reading %s in the state store: %w", key, err)
-	}
-	return nil
-}
-
-func loadSnapshots(ctx context.Context, store poller.Store, pipeline string, table settings.TableName) (records []events.Snapshot, err error) {
-	err = load(ctx, store, events.SnapshotsKey(pipeline, table.Schema, table.Name), &records)
-	return records, err
 }
 
 // refresh learns which snapshots have finished.

@@ -1,0 +1,99 @@
+package triggers
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// details is the source's part of a checkpoint. Its JSON is a stored format.
+type details struct {
+	Log string `json:"trigger_log"`
+	// Generation is the epoch in which the log was opened. The log holds it too.
+	Generation string `json:"generation"`
+	// Server is where the log was last seen. A log outlives a failover, so it may change.
+	Server pg.Identity `json:"server"`
+	// Hidden holds, by table and column number, the name under which a rule hid a column.
+	Hidden map[string]map[int]string `json:"hidden,omitempty"`
+	// Keys holds the numbers of each Postgres table's key columns, for the changes that outlive it.
+	Keys map[string][]int `json:"keys,omitempty"`
+}
+
+// capture is a checkpoint as this source understands it.
+type capture struct {
+	details
+	position position
+	tables   []state.Table
+}
+
+func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
+	c = &capture{tables: slices.Clone(saved.Tables)}
+	if saved.Position == "" {
+		c.Hidden = saved.Hidden()
+		return c, nil
+	}
+	if c.position, err = parsePosition(saved.Position); err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(saved.Source, &c.details); err != nil {
+		return nil, fmt.Errorf("the checkpoint does not describe a trigger log: %w", err)
+	}
+	return c, nil
+}
+
+func (c *capture) hasLog() bool { return c.position.epoch != "" }
+
+func (c *capture) hide(table string, column int, name string) {
+	if c.Hidden[table] == nil {
+		c.Hidden[table] = map[int]string{}
+	}
+	c.Hidden[table][column] = name
+}
+
+func (c *capture) checkpoint() state.Checkpoint {
+	source, _ := json.Marshal(c.details) // It holds only text and numbers.
+	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: source}
+}
+
+// checkLog fails unless the log still holds every change from the checkpoint on.
+func (c *capture) checkLog(log *logState, s *settings.Settings) error {
+	gap := func(problem string) error {
+		return &poller.GapError{Reason: fmt.Sprintf("the trigger log %s %s", c.Log, problem)}
+	}
+	switch at := c.position; {
+	case c.Log != logName(s):
+		return settings.Errorf("the checkpoint belongs to the trigger log %s: give ROWFERRY_SLOT_NAME its former value, or run `rowferry teardown` first", c.Log)
+	case log.Denied:
+		return fmt.Errorf("the database user may not use the trigger log %s: `rowferry doctor` shows the grants that it needs", c.Log)
+	case c.elsewhere(log):
+		return &poller.GapError{Elsewhere: true, Reason: "the checkpoint belongs to another server or database (is ROWFERRY_SOURCE right?)"}
+	case !log.Exists:
+		return gap("was dropped, wholly or in part")
+	case log.Generation == "":
+		return gap("was discarded")
+	case log.Generation != c.Generation:
+		return gap("was made anew")
+	case !log.Whole:
+		return gap("was emptied")
+	case log.Last+1 < at.batch || log.Last < at.batch && at.inBatch:
+		return gap("is behind the checkpoint, as after a restore or a failover that lost commits")
+	case log.first() > at.batch:
+		return gap("is ahead of the checkpoint: the state was restored, or another pipeline of this name reads it")
+	}
+	return nil
+}
+
+func (c *capture) elsewhere(log *logState) bool {
+	return log.Generation != c.Generation && (log.Server.System != c.Server.System || log.Server.DatabaseID != c.Server.DatabaseID)
+}
+
+// start puts the checkpoint before all that the log holds.
+func (c *capture) start(log *logState, epoch string, s *settings.Settings) {
+	c.position = position{epoch: epoch, batch: log.first()}
+	c.Log, c.Generation, c.Server = logName(s), log.Generation, log.Server
+}

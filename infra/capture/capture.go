@@ -20,6 +20,7 @@ import (
 	"github.com/hamba/avro/v2/ocf"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -123,10 +124,8 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 }
 
 func (r *reader) list(ctx context.Context) (map[string][]file, error) {
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case <-time.After(time.Until(r.nextList)):
+	if err := feeds.Await(ctx, r.nextList); err != nil {
+		return nil, err
 	}
 	unread, stray, began := map[string][]file{}, "", time.Now()
 	err := r.files.List(ctx, func(name string, size int64) {
@@ -211,11 +210,7 @@ func (r *reader) visit(shard string, p *partition, e event) error {
 			return err
 		}
 	}
-	properties := map[string]string{}
-	for name, value := range e.Properties {
-		properties[name] = fmt.Sprint(value)
-	}
-	err := r.Visit(&feed.Message{Record: attributes.Record(e.Body, properties), Shard: shard, Offset: strconv.FormatInt(e.SequenceNumber, 10)})
+	err := r.Visit(&feed.Message{Record: attributes.FromAMQP(e.Body, e.Properties), Shard: shard, Offset: strconv.FormatInt(e.SequenceNumber, 10)})
 	if err == nil {
 		p.next = e.SequenceNumber + 1
 	}

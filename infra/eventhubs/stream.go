@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"sort"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,13 +15,12 @@ import (
 
 	"github.com/rowferry/rowferry/infra/azureconfig"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 const (
-	placeholder = "{topic}"
-
 	// batchEvents is what one throughput unit admits in a second.
 	batchEvents = 1000
 	// largestEvent is the Dedicated tier's limit.
@@ -53,7 +51,7 @@ type hub struct {
 // New returns the hub of this name, in which {topic} stands for a message's topic.
 // The namespace is a name or a host.
 func New(cfg azureconfig.Config, namespaceName, hubName string) (*Stream, error) {
-	if !validName.MatchString(strings.ReplaceAll(hubName, placeholder, "topic")) {
+	if !validName.MatchString(naming.For(hubName, "topic")) {
 		return nil, settings.Errorf("write an event hub as eventhubs://NAMESPACE/HUB; for HUB, %s", nameRule)
 	}
 	namespace, err := newNamespace(cfg, namespaceName, hubName)
@@ -67,7 +65,7 @@ const nameRule = "use 1 to 256 ASCII letters, digits, '_', '.' and '-', with a l
 
 // Destination checks that the topic's hub exists, and learns its partitions and its size limit.
 func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destination, error) {
-	name := strings.ReplaceAll(s.name, placeholder, topic)
+	name := naming.For(s.name, topic)
 	if !validName.MatchString(name) {
 		return poller.Destination{}, fmt.Errorf("%q cannot name an event hub: %s", name, nameRule)
 	}

@@ -2,17 +2,17 @@ package eventhubs
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azeventhubs/v2"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -27,7 +27,7 @@ const (
 // Tail visits the events of every partition from the oldest.
 // With follow it waits for more until ctx ends, and then returns nil.
 func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feed.Tail(ctx, s.Feed, follow, func(m *feed.Message) error { return visit(m.Record) })
+	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error { return visit(m.Record) })
 }
 
 // Feed reads in the consumer group $Default. A cursor is a partition's next sequence number.
@@ -59,14 +59,14 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 // hubs takes the names from the pipeline, because a client of Event Hubs cannot list them.
 func (r *reader) hubs(ctx context.Context) ([]string, error) {
 	name := r.stream.name
-	if !strings.Contains(name, placeholder) {
+	if !naming.PerTopic(name) {
 		return []string{name}, nil
 	}
 	if r.Destinations == nil {
-		return nil, settings.Errorf("a client of Event Hubs cannot list hubs, so tail reads one: put a topic in place of %s, with --stream", placeholder)
+		return nil, settings.Errorf("a client of Event Hubs cannot list hubs, so tail reads one: put a topic in place of %s, with --stream", naming.Placeholder)
 	}
 	known, err := r.Destinations(ctx)
-	pattern := r.Pattern(name)
+	pattern := naming.Pattern(name, r.Prefix)
 	hubs := slices.DeleteFunc(slices.Sorted(maps.Keys(known)), func(hub string) bool { return !pattern.MatchString(hub) })
 	if err == nil && len(hubs) == 0 {
 		err = feed.Emptyf("the pipeline has not published to any event hub like %s yet", name)
@@ -147,11 +147,7 @@ func (r *reader) visit(shard string, event *azeventhubs.ReceivedEventData) error
 			return err
 		}
 	}
-	properties := map[string]string{}
-	for name, value := range event.Properties {
-		properties[name] = fmt.Sprint(value)
-	}
-	err := r.Visit(&feed.Message{Record: attributes.Record(event.Body, properties), Shard: shard, Offset: strconv.FormatInt(event.SequenceNumber, 10)})
+	err := r.Visit(&feed.Message{Record: attributes.FromAMQP(event.Body, event.Properties), Shard: shard, Offset: strconv.FormatInt(event.SequenceNumber, 10)})
 	if err == nil {
 		r.next[shard] = event.SequenceNumber + 1
 	}

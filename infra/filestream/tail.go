@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/poller/feed"
 )
 
@@ -28,7 +29,7 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`
 // With follow it waits for more until ctx ends, and then returns nil. Without, a stream
 // that has no file yet is an error that wraps fs.ErrNotExist.
 func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feed.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
+	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
 		if m.Topic == "" || m.Value != nil && !json.Valid(m.Value) {
 			return fmt.Errorf("%s: the line at byte %s is not an event", m.Shard, m.Offset)
 		}

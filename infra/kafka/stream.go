@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,11 +17,11 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 )
 
 const (
-	placeholder = "{topic}"
 	// defaultBatchBytes is a broker's max.message.bytes, for a user who may not read a topic's own.
 	defaultBatchBytes = 1_048_588
 	mostBatchBytes    = 32 << 20
@@ -65,7 +64,7 @@ func New(address Address, mechanism sasl.Mechanism) (_ *Stream, err error) {
 
 // Destination implements poller.Stream.
 func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destination, error) {
-	name := strings.ReplaceAll(s.address.topic, placeholder, topic)
+	name := naming.For(s.address.topic, topic)
 	if !validTopic.MatchString(name) {
 		return poller.Destination{}, fmt.Errorf("%q is no name for a Kafka topic: use up to 249 letters, digits, dots, dashes and underscores", name)
 	}
@@ -111,7 +110,7 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 func (s *Stream) Probe(ctx context.Context, topic string) (poller.Destination, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	name := strings.ReplaceAll(s.address.topic, placeholder, topic)
+	name := naming.For(s.address.topic, topic)
 	partitions, err := s.partitions(ctx, name)
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition) && s.address.create:

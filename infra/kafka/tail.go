@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,6 +15,8 @@ import (
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 )
 
@@ -38,7 +39,7 @@ func (p partition) String() string { return fmt.Sprintf("%s/%d", p.topic, p.numb
 
 // Tail visits the records of every topic that matches, except those that rowferry did not write.
 func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feed.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
+	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
 		if m.Topic == "" {
 			return nil
 		}
@@ -48,7 +49,7 @@ func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record
 
 // Feed reads every topic that matches. It joins no consumer group. A cursor is a partition's next offset, and the time of the record before it.
 func (s *Stream) Feed(options feed.Options) feed.Feed {
-	return &reader{Options: options, stream: s, pattern: options.Pattern(s.address.topic), partitions: map[partition]*place{}}
+	return &reader{Options: options, stream: s, pattern: naming.Pattern(s.address.topic, options.Prefix), partitions: map[partition]*place{}}
 }
 
 type reader struct {
@@ -74,7 +75,7 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 		return feed.Reach{}, explain(err, r.stream.address.topic, "Describe")
 	}
 	if len(ends) == 0 {
-		if err = explain(kerr.UnknownTopicOrPartition, r.stream.address.topic, "Describe"); strings.Contains(r.stream.address.topic, placeholder) {
+		if err = explain(kerr.UnknownTopicOrPartition, r.stream.address.topic, "Describe"); naming.PerTopic(r.stream.address.topic) {
 			err = feed.Emptyf("%w", err)
 		}
 		return feed.Reach{}, err
@@ -119,7 +120,7 @@ func (r *reader) assign(starts, ends map[partition]int64) (err error) {
 	}
 	r.consumer, err = kgo.NewClient(slices.Concat(r.stream.options, []kgo.Opt{
 		kgo.ConsumePartitions(fresh), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(), kgo.MetadataMinAge(100 * time.Millisecond),
-		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxWait(feed.Interval),
+		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxWait(feeds.Interval),
 	})...)
 	return err
 }

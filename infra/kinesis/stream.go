@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,12 +14,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/rowferry/rowferry/infra/internal/awscall"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 )
 
 const (
-	placeholder = "{topic}"
-
 	defaultRecordKiB = 1024
 	requestRecords   = 500
 	// requestBytes is half of what Kinesis takes, and all that its emulators do.
@@ -57,7 +55,7 @@ func New(cfg aws.Config, stream string) *Stream {
 
 // Destination checks that the topic's stream exists and places records by their keys.
 func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destination, error) {
-	name := strings.ReplaceAll(s.name, placeholder, topic)
+	name := naming.For(s.name, topic)
 	if err := checkName(name); err != nil {
 		return poller.Destination{}, err
 	}

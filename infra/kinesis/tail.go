@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/awscall"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 )
 
@@ -26,7 +27,7 @@ const (
 // With follow it waits for more until ctx ends, and then returns nil. A record has a
 // Topic only if the stream's name gives it, and a Key only if that fitted the partition key.
 func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feed.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
+	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
 		if m.Value != nil && !json.Valid(m.Value) {
 			return fmt.Errorf("record %s of the Kinesis shard %s is not an event", m.Offset, m.Shard)
 		}
@@ -59,10 +60,8 @@ func (f *streams) CatchUp(ctx context.Context) (feed.Reach, error) {
 		r.begin(start)
 	}
 	for {
-		select {
-		case <-ctx.Done():
-			return feed.Reach{}, context.Cause(ctx)
-		case <-time.After(time.Until(f.nextRead)):
+		if err := feeds.Await(ctx, f.nextRead); err != nil {
+			return feed.Reach{}, err
 		}
 		began, caughtUp := time.Now(), true
 		for _, name := range slices.Sorted(maps.Keys(f.readers)) {
@@ -101,11 +100,11 @@ func (f *streams) discover(ctx context.Context) error {
 		}
 	}
 	s := f.stream
-	if !strings.Contains(s.name, placeholder) {
+	if !naming.PerTopic(s.name) {
 		add(s.name, "")
 		return checkName(s.name)
 	}
-	pattern := f.Pattern(s.name)
+	pattern := naming.Pattern(s.name, f.Prefix)
 	for input := (&kinesis.ListStreamsInput{}); ; {
 		page, err := s.client.ListStreams(ctx, input)
 		if err != nil {

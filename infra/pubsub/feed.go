@@ -15,6 +15,7 @@ import (
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
 	"github.com/rowferry/rowferry/infra/internal/gcpcall"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 )
 
@@ -132,7 +133,7 @@ func (f *subscriber) subscribe(ctx context.Context) error {
 	if err != nil {
 		return explain(err, f.stream.topic, readerRole)
 	}
-	pattern := f.Pattern(f.stream.topic)
+	pattern := naming.Pattern(f.stream.topic, f.Prefix)
 	for _, topic := range topics {
 		if f.topics[topic] != nil || !pattern.MatchString(topic[strings.LastIndexByte(topic, '/')+1:]) {
 			continue

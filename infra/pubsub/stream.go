@@ -23,12 +23,12 @@ import (
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
 	"github.com/rowferry/rowferry/infra/internal/gcpcall"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 const (
-	placeholder      = "{topic}"
 	defaultLanes     = 32
 	emulatorVariable = "PUBSUB_EMULATOR_HOST"
 	// A request holds 10,000,000 bytes, and an ordering key takes 1 MB a second.
@@ -81,7 +81,7 @@ func New(ctx context.Context, target string, options ...option.ClientOption) (*S
 
 // Destination implements poller.Stream.
 func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destination, error) {
-	id := strings.ReplaceAll(s.topic, placeholder, topic)
+	id := naming.For(s.topic, topic)
 	if !validTopic.MatchString(id) || strings.HasPrefix(id, "goog") {
 		return poller.Destination{}, fmt.Errorf("%q is no name for a Pub/Sub topic: it must start with a letter, not with goog, and have 3 to 255 letters, digits and ._~+%%-", id)
 	}

@@ -5,8 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
-	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +19,7 @@ import (
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 )
 
 const (
@@ -57,10 +56,10 @@ func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record
 
 func (s *Stream) topics(ctx context.Context) (names []string, _ error) {
 	prefix := "projects/" + s.project + "/topics/"
-	if !strings.Contains(s.topic, placeholder) {
+	if !naming.PerTopic(s.topic) {
 		return []string{prefix + s.topic}, nil
 	}
-	pattern := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(prefix+s.topic), regexp.QuoteMeta(placeholder), ".+") + "$")
+	pattern := naming.Pattern(prefix+s.topic, "")
 	for all := s.client.TopicAdminClient.ListTopics(ctx, &pubsubpb.ListTopicsRequest{Project: "projects/" + s.project}); ; {
 		topic, err := all.Next()
 		if errors.Is(err, iterator.Done) {

@@ -3,21 +3,12 @@ package feed
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/poller/internal/retry"
 )
-
-// Interval is the pause between two readings of a stream that is followed.
-const Interval = 250 * time.Millisecond
-
-const placeholder = "{topic}"
 
 // Message is a record and its place. Its bytes are valid only while it is visited.
 // Its value is whatever the stream holds, which need not be JSON.
@@ -60,38 +51,6 @@ type Reach struct {
 	// More says that the reading stopped short of what the service has ready.
 	More bool
 }
-
-// Pattern matches the names that one with {topic} stands for. Its first group is the topic.
-func (o *Options) Pattern(name string) *regexp.Regexp {
-	topic := "(" + regexp.QuoteMeta(o.Prefix) + ".+)"
-	return regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(name), regexp.QuoteMeta(placeholder), topic) + "$")
-}
-
-// Tail visits the records of a new feed, which visit may keep. With follow it waits for
-// more until ctx ends, and then returns nil. A stream that does not exist yet is waited for.
-func Tail(ctx context.Context, open func(Options) Feed, follow bool, visit func(*Message) error) error {
-	f := open(Options{Flush: func() error { return nil }, Lost: func(string) error { return nil }, Visit: func(m *Message) error {
-		m.Key, m.Value = clone(m.Key), clone(m.Value)
-		return visit(m)
-	}})
-	defer f.Close()
-	for {
-		_, err := f.CatchUp(ctx)
-		if !follow {
-			return err
-		}
-		if err == nil || IsEmpty(err) {
-			err = retry.Sleep(ctx, Interval)
-		}
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // The end of ctx is how following ends.
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-func clone(text json.RawMessage) json.RawMessage { return append(text[:0:0], text...) }
 
 type emptyError struct{ error }
 

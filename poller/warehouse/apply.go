@@ -17,6 +17,9 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
+// readPause is between two looks at a stream or a warehouse that had nothing new.
+const readPause = 250 * time.Millisecond
+
 // Applier keeps a warehouse in step with a pipeline's stream.
 type Applier struct {
 	Settings *settings.Settings
@@ -120,7 +123,7 @@ func (s *session) run(ctx context.Context) (err error) {
 			return err
 		}
 		if s.pulse.Events == before || done {
-			if err := retry.Sleep(ctx, feed.Interval); err != nil {
+			if err := retry.Sleep(ctx, readPause); err != nil {
 				return err
 			}
 		}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/internal/retry"
 )
 
@@ -153,7 +152,7 @@ func (c *comparison) settle(ctx context.Context, all suspects) (moved suspects, 
 		if over || len(all) == 0 {
 			break
 		}
-		if err := retry.Sleep(ctx, max(feed.Interval, time.Since(began))); err != nil {
+		if err := retry.Sleep(ctx, max(readPause, time.Since(began))); err != nil {
 			return nil, err
 		}
 	}

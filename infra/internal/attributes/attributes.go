@@ -4,6 +4,7 @@ package attributes
 
 import (
 	"encoding/json"
+	"fmt"
 	"iter"
 
 	"github.com/rowferry/rowferry/events"
@@ -54,4 +55,13 @@ func Record(value []byte, all map[string]string) events.Record {
 		record.Headers = all
 	}
 	return record
+}
+
+// FromAMQP is Record for properties of any type.
+func FromAMQP(value []byte, properties map[string]any) events.Record {
+	all := make(map[string]string, len(properties))
+	for name, property := range properties {
+		all[name] = fmt.Sprint(property)
+	}
+	return Record(value, all)
 }

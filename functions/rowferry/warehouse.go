@@ -7,8 +7,8 @@ import (
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/infra/azureconfig"
 	"github.com/rowferry/rowferry/infra/bloboverflow"
-	"github.com/rowferry/rowferry/infra/capture"
 	"github.com/rowferry/rowferry/infra/clickhouse"
+	"github.com/rowferry/rowferry/infra/hubcapture"
 	"github.com/rowferry/rowferry/infra/pgwarehouse"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/warehouse"
@@ -22,11 +22,11 @@ func addWarehouses(host *invocation.Host) {
 		"clickhouse": func(_ context.Context, url string) (warehouse.Engine, error) { return clickhouse.New(url) },
 	}
 	type opener = func(feed.Options) feed.Feed
-	from := func(files capture.Files) opener {
-		return func(options feed.Options) feed.Feed { return capture.Feed(files, options) }
+	from := func(files hubcapture.Files) opener {
+		return func(options feed.Options) feed.Feed { return hubcapture.Feed(files, options) }
 	}
 	host.Captures = map[string]invocation.Opener[opener]{
-		"file": func(_ context.Context, dir string) (opener, error) { return from(capture.Folder(dir)), nil },
+		"file": func(_ context.Context, dir string) (opener, error) { return from(hubcapture.Folder(dir)), nil },
 		"azblob": func(_ context.Context, target string) (opener, error) {
 			account, path, _ := strings.Cut(target, "/")
 			container, prefix, _ := strings.Cut(path, "/")

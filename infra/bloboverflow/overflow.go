@@ -63,7 +63,11 @@ func (o *Overflow) Put(ctx context.Context, name string, body []byte) (string, e
 		HTTPHeaders: &blob.HTTPHeaders{BlobContentType: new("application/json")},
 	})
 	if err != nil {
-		return "", azurecall.Explain(err, fmt.Sprintf("blob container %q in the account %s", o.container, o.account), "Storage Blob Data Contributor")
+		return "", azurecall.Explain(err, o.resource(), "Storage Blob Data Contributor")
 	}
 	return "azblob://" + o.account + "/" + o.container + "/" + name, nil
+}
+
+func (o *Overflow) resource() string {
+	return fmt.Sprintf("blob container %q in the account %s", o.container, o.account)
 }

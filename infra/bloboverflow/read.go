@@ -3,7 +3,6 @@ package bloboverflow
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 
@@ -45,5 +44,5 @@ func (o *Overflow) List(ctx context.Context, visit func(name string, size int64)
 }
 
 func (o *Overflow) explainRead(err error) error {
-	return azurecall.Explain(err, fmt.Sprintf("blob container %q in the account %s", o.container, o.account), "Storage Blob Data Reader")
+	return azurecall.Explain(err, o.resource(), "Storage Blob Data Reader")
 }

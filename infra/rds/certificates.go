@@ -18,13 +18,17 @@ import (
 var pools sync.Map
 
 // Certificates returns the system's roots, with RDS's own added if host needs them.
+// It returns nil for a host that is not RDS's.
 //
 // Lambda promises RDS's roots only to its Node.js runtimes, and a VPC often has no way
 // to the internet, so they come from rds-ca-bundle.pem beside the executable, where
 // `make package` puts them. Without that file they are downloaded from AWS, once in a process.
 func Certificates(ctx context.Context, host string) (*x509.CertPool, error) {
+	if region(host) == "" {
+		return nil, nil
+	}
 	// RDS Proxy has certificates from a public authority.
-	if !IsHost(host) || strings.Contains(strings.ToLower(host), ".proxy-") {
+	if strings.Contains(strings.ToLower(host), ".proxy-") {
 		return systemRoots(), nil
 	}
 	executable, err := os.Executable()

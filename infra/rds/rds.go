@@ -2,6 +2,7 @@
 package rds
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -15,11 +16,7 @@ import (
 // In China the region follows "rds"; elsewhere it comes before.
 var hostPattern = regexp.MustCompile(`\.(?:([a-z0-9-]+)\.rds\.amazonaws\.com(?:\.cn)?|rds\.([a-z0-9-]+)\.amazonaws\.com\.cn)\.?$`)
 
-// IsHost reports whether host is an endpoint of RDS, Aurora or RDS Proxy.
-func IsHost(host string) bool {
-	return region(host) != ""
-}
-
+// region is empty unless host is an endpoint of RDS, Aurora or RDS Proxy.
 func region(host string) string {
 	match := hostPattern.FindStringSubmatch(strings.ToLower(host))
 	if match == nil {
@@ -35,9 +32,7 @@ func Token(ctx context.Context, cfg aws.Config, hostPort, user string) (string, 
 	if err != nil {
 		return "", fmt.Errorf("sign in to RDS with IAM: %w", err)
 	}
-	if IsHost(host) {
-		cfg.Region = region(host)
-	}
+	cfg.Region = cmp.Or(region(host), cfg.Region)
 	token, err := auth.BuildAuthToken(ctx, hostPort, cfg.Region, user, cfg.Credentials)
 	if err != nil {
 		return "", fmt.Errorf("sign in to RDS with IAM, which needs AWS credentials that allow rds-db:connect: %w", err)

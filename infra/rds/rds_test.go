@@ -26,9 +26,6 @@ func TestTokenIsSignedForTheHostsRegion(t *testing.T) {
 		"db.abc.eu-west-1.rds.amazonaws.com.invalid": cfg.Region,
 		"127.0.0.1": cfg.Region,
 	} {
-		if IsHost(host) != (region != cfg.Region) {
-			t.Errorf("IsHost(%q) is %t", host, IsHost(host))
-		}
 		token, err := Token(t.Context(), cfg, host+":5432", "cdc & co")
 		address, rawQuery, _ := strings.Cut(token, "?")
 		query, _ := url.ParseQuery(rawQuery)
@@ -60,7 +57,10 @@ func TestRootsComeFromTheFileOrElseOneDownload(t *testing.T) {
 	}
 	path := filepath.Join(t.TempDir(), "roots.pem")
 
-	if trusted(Certificates(t.Context(), "127.0.0.1")) {
+	if pool, err := Certificates(t.Context(), "db.abc.eu-west-1.rds.amazonaws.com.invalid"); pool != nil || err != nil {
+		t.Errorf("a host that is not RDS's gets roots (%v)", err)
+	}
+	if trusted(Certificates(t.Context(), "db.proxy-abc.eu-west-1.rds.amazonaws.com")) {
 		t.Error("the system trusts the test's authority")
 	}
 	for range 2 {

@@ -3,14 +3,12 @@ package awscloud
 
 import (
 	"context"
-	"crypto/x509"
 	"strings"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/infra/awsconfig"
 	"github.com/rowferry/rowferry/infra/awssecret"
 	"github.com/rowferry/rowferry/infra/dynamodb"
 	"github.com/rowferry/rowferry/infra/kinesis"
@@ -24,7 +22,7 @@ import (
 const secretScheme = "secretsmanager://"
 
 // load reads AWS's configuration on first use, and keeps it: it holds the connections that make a warm run quick.
-var load = sync.OnceValues(func() (aws.Config, error) { return awsconfig.Load(context.Background()) })
+var load = sync.OnceValues(func() (aws.Config, error) { return loadConfig(context.Background()) })
 
 // Add contacts nothing.
 func Add(host *invocation.Host) {
@@ -57,12 +55,7 @@ func Add(host *invocation.Host) {
 		}
 		return rds.Token(ctx, cfg, hostPort, user)
 	}
-	host.Roots = append(host.Roots, func(ctx context.Context, name string) (*x509.CertPool, error) {
-		if !rds.IsHost(name) {
-			return nil, nil
-		}
-		return rds.Certificates(ctx, name)
-	})
+	host.Roots = append(host.Roots, rds.Certificates)
 }
 
 func open[T any](adapter func(aws.Config, string) T) invocation.Opener[T] {

@@ -1,4 +1,4 @@
-package awsconfig
+package awscloud
 
 import (
 	"os"
@@ -18,13 +18,13 @@ func TestOnlyAnEmulatorNeedsNoRegion(t *testing.T) {
 	t.Setenv("AWS_ACCESS_KEY_ID", "test")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "test")
 
-	if _, err := Load(t.Context()); err == nil || !strings.Contains(err.Error(), "AWS_REGION") {
+	if _, err := loadConfig(t.Context()); err == nil || !strings.Contains(err.Error(), "AWS_REGION") {
 		t.Errorf("with no region, got %v", err)
 	}
 	t.Setenv("AWS_ENDPOINT_URL_KINESIS", "http://127.0.0.1:1")
 	for region, want := range map[string]string{"": "us-east-1", "eu-west-1": "eu-west-1"} {
 		t.Setenv("AWS_REGION", region)
-		if cfg, err := Load(t.Context()); err != nil || cfg.Region != want {
+		if cfg, err := loadConfig(t.Context()); err != nil || cfg.Region != want {
 			t.Errorf("got the region %q (%v), want %q", cfg.Region, err, want)
 		}
 	}

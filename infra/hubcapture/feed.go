@@ -1,14 +1,11 @@
-// Package capture reads the Avro files that Event Hubs Capture writes, under their default names:
+// Package hubcapture reads the Avro files that Event Hubs Capture writes, under their default names:
 // NAMESPACE/HUB/PARTITION/YEAR/MONTH/DAY/HOUR/MINUTE/SECOND.avro.
-package capture
+package hubcapture
 
 import (
 	"context"
 	"fmt"
-	"io"
-	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -34,39 +31,6 @@ const (
 )
 
 var defaultName = regexp.MustCompile(`^(.+)/(\d{4}(?:/\d\d){5})\.avro$`)
-
-// Files is a folder or a blob container.
-type Files interface {
-	// List visits every file, by its path below the root.
-	List(ctx context.Context, visit func(name string, size int64)) error
-	Read(ctx context.Context, name string) (io.ReadCloser, error)
-}
-
-// Folder is a local folder.
-type Folder string
-
-// List implements Files.
-func (f Folder) List(_ context.Context, visit func(name string, size int64)) error {
-	err := fs.WalkDir(os.DirFS(string(f)), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		info, err := entry.Info()
-		if err == nil {
-			visit(name, info.Size())
-		}
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("listing Capture's files in %s: %w", f, err)
-	}
-	return nil
-}
-
-// Read implements Files.
-func (f Folder) Read(_ context.Context, name string) (io.ReadCloser, error) {
-	return os.DirFS(string(f)).Open(name)
-}
 
 // Feed reads files. A shard is a partition's folder.
 func Feed(files Files, options feed.Options) feed.Feed {

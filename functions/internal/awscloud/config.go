@@ -1,5 +1,4 @@
-// Package awsconfig loads the configuration that every AWS adapter takes.
-package awsconfig
+package awscloud
 
 import (
 	"context"
@@ -25,9 +24,9 @@ const (
 	connectTimeout  = 5 * time.Second
 )
 
-// Load reads the SDK's usual variables and files. All clients made from one result share
+// loadConfig reads the SDK's usual variables and files. All clients made from one result share
 // its connections, so a warm function should keep it between invocations.
-func Load(ctx context.Context) (aws.Config, error) {
+func loadConfig(ctx context.Context) (aws.Config, error) {
 	client := awshttp.NewBuildableClient().
 		WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = idleConnections }).
 		WithDialerOptions(func(d *net.Dialer) { d.Timeout = connectTimeout })

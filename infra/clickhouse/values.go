@@ -127,7 +127,7 @@ func appendVersion(dst []byte, position string, number *big.Int) ([]byte, error)
 		}
 		nibble := c - '0'
 		if c >= 'a' {
-			nibble = min(c-'a'+10, 15) // warehouse.RepairMark lies above every digit.
+			nibble = min(c-'a'+10, 15) // The ~ that ends a repair's position lies above every digit.
 		}
 		raw[digits/2] |= nibble << (4 * (1 - digits%2))
 		digits++

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/rowferry/rowferry/infra/internal/tabtext"
 	"github.com/rowferry/rowferry/poller/warehouse"
 )
@@ -95,7 +97,11 @@ func (e *Engine) Purge(ctx context.Context, t *warehouse.Table) error {
 
 // Select implements warehouse.Engine.
 func (e *Engine) Select(ctx context.Context, t *warehouse.Table, query warehouse.Query, visit func(*warehouse.Row) error) error {
-	where, arguments := "true", keyArrays(t, query.Keys)
+	arguments, err := keyArrays(t, query.Keys)
+	if err != nil {
+		return err
+	}
+	where := "true"
 	if query.Keys != nil {
 		var arrays []string
 		for i := range t.Key {
@@ -126,13 +132,17 @@ func (e *Engine) Select(ctx context.Context, t *warehouse.Table, query warehouse
 }
 
 // keyArrays gives an array for each column of the key.
-func keyArrays(t *warehouse.Table, keys [][][]byte) (arrays [][]byte) {
+func keyArrays(t *warehouse.Table, keys [][][]byte) (arrays [][]byte, _ error) {
+	types, column := pgtype.NewMap(), make([]string, len(keys))
 	for place := 0; place < len(t.Key) && len(keys) > 0; place++ {
-		array := []byte{'{'}
-		for _, key := range keys {
-			array = append(warehouse.AppendElement(array, key[place]), ',')
+		for i, key := range keys {
+			column[i] = string(key[place])
 		}
-		arrays = append(arrays, append(array[:len(array)-1], '}'))
+		array, err := types.Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, column, nil)
+		if err != nil {
+			return nil, err
+		}
+		arrays = append(arrays, array)
 	}
-	return arrays
+	return arrays, nil
 }

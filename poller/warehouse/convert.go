@@ -236,7 +236,7 @@ func arrayOf(element converter) converter {
 				dst, fits = array(dst, item)
 			default:
 				item, fits = element(nil, item)
-				dst = AppendElement(dst, item)
+				dst = appendElement(dst, item)
 			}
 			ok = ok && fits
 		})
@@ -245,8 +245,8 @@ func arrayOf(element converter) converter {
 	return array
 }
 
-// AppendElement adds text as an element of an array's literal.
-func AppendElement(dst, text []byte) []byte {
+// appendElement adds text as an element of an array's literal.
+func appendElement(dst, text []byte) []byte {
 	dst = append(dst, '"')
 	for _, c := range text {
 		if c == '"' || c == '\\' {

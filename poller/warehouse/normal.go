@@ -105,7 +105,7 @@ func appendNormalArray(dst []byte, kind Kind, text []byte) []byte {
 				continue
 			}
 		}
-		dst = AppendElement(dst, appendNormal(nil, kind, element))
+		dst = appendElement(dst, appendNormal(nil, kind, element))
 	}
 	return dst
 }

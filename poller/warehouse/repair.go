@@ -8,8 +8,8 @@ import (
 	"github.com/rowferry/rowferry/poller"
 )
 
-// RepairMark ends the position of a repaired row. That lies above the position before the mark, and below every later one.
-const RepairMark = "~"
+// repairMark ends the position of a repaired row. That lies above the position before the mark, and below every later one.
+const repairMark = "~"
 
 // repairBase is the highest position whose changes the source is sure to show from now on.
 // A row that is read afterwards beats every duplicate up to there, and yields to every later change.
@@ -56,7 +56,7 @@ func (c *comparison) evolve(ctx context.Context) error {
 		return err
 	}
 	return c.atomically(ctx, func() error {
-		t, err := c.open(ctx, c.t.source, []change{{layout: c.source.layout, position: base + RepairMark}})
+		t, err := c.open(ctx, c.t.source, []change{{layout: c.source.layout, position: base + repairMark}})
 		if err == nil {
 			c.t = t
 		}
@@ -67,7 +67,7 @@ func (c *comparison) evolve(ctx context.Context) error {
 func (c *comparison) repair(ctx context.Context, all suspects, base string) error {
 	var changes []change
 	for _, s := range all {
-		mend := change{layout: c.source.layout, op: events.OpRead, values: s.values, position: max(base, strings.TrimSuffix(s.warehouse.position, RepairMark)) + RepairMark}
+		mend := change{layout: c.source.layout, op: events.OpRead, values: s.values, position: max(base, strings.TrimSuffix(s.warehouse.position, repairMark)) + repairMark}
 		if !s.source.present {
 			mend.layout, mend.op, mend.key = c.t.layouts[len(c.t.layouts)-1].layout, events.OpDelete, s.key
 		}

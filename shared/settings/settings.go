@@ -2,7 +2,6 @@
 package settings
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -65,8 +64,16 @@ type Settings struct {
 	LogFormat string `split_words:"true" default:"auto" oneof:"auto text json" desc:"log format; auto is text on a terminal and JSON elsewhere"`
 
 	Format
-	Triggers
-	Applying
+
+	BigintUnsignedHandlingMode string `split_words:"true" default:"long" oneof:"long precise" desc:"how MySQL's BIGINT UNSIGNED is written"`
+
+	Warehouse                 string    `desc:"postgres:// or clickhouse:// URL, or a reference to a cloud secret, for apply and verify"`
+	WarehouseSchema           string    `split_words:"true" desc:"the warehouse's schema or database for a table; {schema} is the source's (default that on Postgres, and the URL's database on ClickHouse)"`
+	WarehouseSoftDeleteTables TableList `split_words:"true" desc:"tables whose deleted rows stay in the warehouse, marked"`
+	WarehouseHistoryTables    TableList `split_words:"true" desc:"tables that also get a table of every change"`
+	WarehouseTextColumns      Patterns  `split_words:"true" desc:"columns that the warehouse keeps as text, as regular expressions for schema.table.column"`
+	WarehouseOnBadMessage     string    `split_words:"true" default:"stop" oneof:"stop park" desc:"what apply does with a message that it cannot apply"`
+	WarehouseCaptureFiles     Location  `split_words:"true" desc:"the folder or container of Event Hubs Capture, which apply then reads in place of STREAM"`
 
 	// Warnings name the variables that were not understood.
 	Warnings []string `ignored:"true"`
@@ -92,14 +99,6 @@ var (
 	validSlot     = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 	unfitForASlot = regexp.MustCompile(`[^a-z0-9_]`)
 )
-
-// RequireTables fails unless the settings name tables to capture.
-func (s *Settings) RequireTables() error {
-	if s.Tables.Empty() {
-		return Errorf("%sTABLES is not set: list the tables to capture, such as public.orders,public.customers", Prefix)
-	}
-	return nil
-}
 
 // complete checks the values, and fills in the defaults that depend on others.
 func (s *Settings) complete() error {
@@ -147,7 +146,7 @@ func (s *Settings) complete() error {
 	if s.Stream.Scheme == "kafka" {
 		s.useKafka()
 	}
-	return cmp.Or(s.Format.complete(), s.Triggers.complete(), s.Applying.complete())
+	return s.Format.complete()
 }
 
 // useKafka gives Kafka's own defaults: a topic for each table, and tombstones, which compaction needs.

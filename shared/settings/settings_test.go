@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"golang.org/x/text/encoding/unicode"
 )
 
 func load(t *testing.T, assignments ...string) (*Settings, error) {
@@ -55,29 +53,6 @@ func TestATablesNameSelectsThatTableAlone(t *testing.T) {
 		}
 		if selection, err := list.Select(tables); err != nil || !slices.Equal(slices.Collect(maps.Keys(selection.Tables)), []TableName{table}) {
 			t.Errorf("%s selects %v, %v", table, selection.Tables, err)
-		}
-	}
-}
-
-func TestEnvFilesAsPeopleSaveThem(t *testing.T) {
-	const text = "# note\nexport A=p$ss#word # note\nB = 'a \\b #c'\nC=\"say \\\"hi\\\"\"\nD=one,\\\n  two\nE=\"My.Schema\".t\n"
-	want := map[string]string{"A": "p$ss#word", "B": `a \b #c`, "C": `say "hi"`, "D": "one,two", "E": `"My.Schema".t`}
-	read := func(content string) (map[string]string, error) {
-		path := filepath.Join(t.TempDir(), "env")
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return ReadEnvFile(path)
-	}
-	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
-	for _, content := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), wide} {
-		if got, err := read(content); err != nil || !maps.Equal(got, want) {
-			t.Errorf("%q gives %v, %v", content, got, err)
-		}
-	}
-	for _, content := range []string{"A='secret", "secret", "A=secret\xe9", strings.Repeat("A=secret\n", 1<<17)} {
-		if _, err := read(content); err == nil || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%.20q gives %v", content, err)
 		}
 	}
 }

@@ -6,19 +6,16 @@ import (
 	"time"
 )
 
-// Encoder writes a pipeline's sample as the one line of JSON that a cloud takes its metrics from.
-type Encoder func(pipeline string, sample Sample) []byte
-
 // usuallyZero are the metrics that CloudWatch gets only while they are not. It bills a metric by the hours in which it has values.
 var usuallyZero = []Metric{Errors, Paused, SnapshotsPending, SnapshotRowsLeft}
 
-// EMF is CloudWatch's embedded metric format. It makes no metric of Runs, which Lambda counts for free.
+// EMF is a line in CloudWatch's embedded metric format. It makes no metric of Runs, which Lambda counts for free.
 func EMF(pipeline string, sample Sample) []byte {
 	line := sample.values()
 	var billed []map[string]string
 	for _, metric := range Metrics() {
 		if _, known := line[metric.Name]; known && metric != Runs && (sample[metric] != 0 || !slices.Contains(usuallyZero, metric)) {
-			billed = append(billed, map[string]string{"Name": metric.Name, "Unit": metric.Unit})
+			billed = append(billed, map[string]string{"Name": metric.Name, "Unit": metric.unit})
 		}
 	}
 	line["pipeline"] = pipeline
@@ -29,7 +26,7 @@ func EMF(pipeline string, sample Sample) []byte {
 	return encode(line)
 }
 
-// LogEntry is for Cloud Logging's log-based metrics, and for queries in Application Insights.
+// LogEntry is a line for Cloud Logging's log-based metrics, and for queries in Application Insights.
 func LogEntry(pipeline string, sample Sample) []byte {
 	return encode(map[string]any{"severity": "INFO", "message": "rowferry_metrics", "pipeline": pipeline, "metrics": sample.values()})
 }

@@ -3,8 +3,8 @@ package telemetry
 // Metric is a figure that every poll reports. Dashboards and alarms depend on its name.
 type Metric struct {
 	Name, Help string
-	// Unit is Count, Seconds or Bytes.
-	Unit string
+	// unit is Count, Seconds or Bytes.
+	unit string
 	// Summed says that it adds up over runs. Any other is the latest value.
 	Summed bool
 }

@@ -16,7 +16,7 @@ func NewLogger(level, format string) *slog.Logger {
 	var least slog.Level
 	_ = least.UnmarshalText([]byte(level)) // An unknown level stays at info.
 	options := &slog.HandlerOptions{Level: least}
-	if format == "text" || format != "json" && IsTerminal(os.Stderr) {
+	if format == "text" || format != "json" && term.IsTerminal(int(os.Stderr.Fd())) {
 		return slog.New(slog.NewTextHandler(os.Stderr, options))
 	}
 	if os.Getenv("K_SERVICE") != "" { // Cloud Run
@@ -36,9 +36,4 @@ func forCloudLogging(_ []string, attribute slog.Attr) slog.Attr {
 		attribute.Key = "message"
 	}
 	return attribute
-}
-
-// IsTerminal reports whether a person is likely to be reading the file.
-func IsTerminal(file *os.File) bool {
-	return term.IsTerminal(int(file.Fd()))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rowferry/rowferry/functions/internal/envfile"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -38,7 +39,7 @@ func addSettingFlags(root *cobra.Command) {
 	root.PersistentPreRunE = func(*cobra.Command, []string) (err error) {
 		values := map[string]string{}
 		if *envFile != "" {
-			if values, err = settings.ReadEnvFile(*envFile); err != nil {
+			if values, err = envfile.Read(*envFile); err != nil {
 				return err
 			}
 		}

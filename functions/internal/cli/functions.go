@@ -24,7 +24,7 @@ var functions = []string{"poll", "snapshot", "chunk", "admin"}
 type Functions struct {
 	Host *invocation.Host
 	// Metrics makes the line that each poll writes to standard output, however it ends.
-	Metrics telemetry.Encoder
+	Metrics func(pipeline string, sample telemetry.Sample) []byte
 }
 
 // Invoke runs one of the functions, and returns its answer as JSON. No payload can carry a setting.

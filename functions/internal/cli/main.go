@@ -3,7 +3,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -105,24 +104,3 @@ func (a *app) conclude(result poller.Result, err error) error {
 }
 
 func isSettingsError(err error) bool { return errors.As(err, new(*settings.Error)) }
-
-// script is the result of setup --print.
-type script struct {
-	SQL string `json:"sql"`
-}
-
-// screen is a result in words, for a person.
-type screen string
-
-func printResult(result any) {
-	switch result := result.(type) {
-	case script:
-		fmt.Print(result.SQL)
-	case screen:
-		fmt.Print(result)
-	default:
-		encoder := json.NewEncoder(os.Stdout)
-		encoder.SetEscapeHTML(false)
-		_ = encoder.Encode(result) // The exit code still tells the outcome.
-	}
-}

@@ -15,7 +15,6 @@ import (
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
-	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
 const watchInterval = 250 * time.Millisecond
@@ -58,7 +57,7 @@ polls finish it. If another run holds the lease, that run does the work.`,
 func runSnapshot(ctx context.Context, in *invocation.Invocation, request snapshot.Request, wait bool) (poller.Result, error) {
 	began := time.Now()
 	in.Settings.Linger = false
-	if telemetry.IsTerminal(os.Stderr) {
+	if isTerminal(os.Stderr) {
 		defer showProgress(ctx, in)()
 	}
 	result, err := in.Snapshot(ctx, request)

@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -16,7 +14,6 @@ import (
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
-	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
 const (
@@ -47,7 +44,7 @@ func (a *app) statusCommand() *cobra.Command {
 					in.Log.Error("the status cannot be read", "error", err)
 				case asJSON || a.inFunction:
 					a.report(status)
-				case watch && telemetry.IsTerminal(os.Stdout):
+				case watch && isTerminal(os.Stdout):
 					a.report(screen(clearScreen + describeStatus(status)))
 				default:
 					a.report(screen(describeStatus(status)))
@@ -125,12 +122,4 @@ func describeSnapshot(s *poller.SnapshotProgress) string {
 		return fmt.Sprintf("running, %d%%, %s left", 100*s.Rows/s.EstimatedRows, time.Duration(s.SecondsLeft)*time.Second)
 	}
 	return s.Status
-}
-
-// printable keeps a name from the database from steering the terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
-		return strconv.Quote(text)
-	}
-	return text
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rowferry/rowferry/functions/internal/envfile"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -83,7 +84,7 @@ func mustImport(t *testing.T, text, database string) imported {
 		t.Errorf("a note tells a secret:\n%s", notes)
 	}
 	got := imported{Result: result}
-	if got.values, err = settings.ReadEnvFile(save(t, result.Settings)); err != nil {
+	if got.values, err = envfile.Read(save(t, result.Settings)); err != nil {
 		t.Fatalf("%v\n%s", err, result.Settings)
 	}
 	t.Run("loads", func(t *testing.T) {

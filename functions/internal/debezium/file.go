@@ -13,6 +13,7 @@ import (
 
 	"github.com/magiconair/properties"
 
+	"github.com/rowferry/rowferry/functions/internal/envfile"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -42,7 +43,7 @@ var (
 )
 
 func readFile(path string) (*file, error) {
-	text, err := settings.ReadText(path)
+	text, err := envfile.ReadText(path)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +56,7 @@ func readFile(path string) (*file, error) {
 	case isJSON:
 		f.written, err = parseJSON(text)
 	case serverVariable.MatchString(text):
-		if f.written, err = settings.ParseEnvFile(path, text); err != nil {
+		if f.written, err = envfile.Parse(path, text); err != nil {
 			return nil, err
 		}
 	case yamlBlock.MatchString(text):

@@ -13,9 +13,16 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
+func (in *Invocation) requireTables() error {
+	if in.Settings.Tables.Empty() {
+		return settings.Errorf("ROWFERRY_TABLES is not set: list the tables to capture, such as public.orders,public.customers")
+	}
+	return nil
+}
+
 func (in *Invocation) withTables(ctx context.Context, use func(*parts) (poller.Result, error)) (poller.Result, error) {
 	return with(ctx, in, func(p *parts) (poller.Result, error) {
-		if err := in.Settings.RequireTables(); err != nil {
+		if err := in.requireTables(); err != nil {
 			return poller.Result{}, err
 		}
 		return use(p)
@@ -39,7 +46,7 @@ func (in *Invocation) Setup(ctx context.Context) (poller.Result, error) {
 
 // Script returns the SQL that a DBA runs before Setup.
 func (in *Invocation) Script(ctx context.Context) (string, error) {
-	if err := in.Settings.RequireTables(); err != nil {
+	if err := in.requireTables(); err != nil {
 		return "", err
 	}
 	source, err := in.source(ctx)

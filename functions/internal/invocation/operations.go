@@ -15,7 +15,7 @@ func (in *Invocation) Status(ctx context.Context) (poller.Status, error) {
 // Doctor says what is wrong.
 func (in *Invocation) Doctor(ctx context.Context) (poller.Diagnosis, error) {
 	return with(ctx, in, func(p *parts) (poller.Diagnosis, error) {
-		if err := in.Settings.RequireTables(); err != nil {
+		if err := in.requireTables(); err != nil {
 			return poller.Diagnosis{}, err
 		}
 		return p.Doctor(ctx), nil

@@ -1,4 +1,5 @@
-package settings
+// Package envfile reads files of settings.
+package envfile
 
 import (
 	"io"
@@ -9,9 +10,11 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/rowferry/rowferry/shared/settings"
 )
 
-const maxEnvFileBytes = 1 << 20
+const maxBytes = 1 << 20
 
 // The usual dotenv libraries expand $NAME and echo a bad line. Here a value is often a
 // password or a regular expression, which must be neither changed nor shown.
@@ -27,19 +30,19 @@ var (
 	reference   = regexp.MustCompile(`(^|[^\\])\$\{[^}]+\}`)
 )
 
-// ReadEnvFile reads NAME=value lines as people save them: with a byte-order mark, in
+// Read reads NAME=value lines as people save them: with a byte-order mark, in
 // UTF-16, with any line ending, comments, quotes, export and continued lines.
 // It expands nothing, and refuses a value that expects it to.
-func ReadEnvFile(path string) (map[string]string, error) {
+func Read(path string) (map[string]string, error) {
 	text, err := ReadText(path)
 	if err != nil {
 		return nil, err
 	}
-	return ParseEnvFile(path, text)
+	return Parse(path, text)
 }
 
-// ParseEnvFile is ReadEnvFile for what ReadText has returned.
-func ParseEnvFile(path, text string) (map[string]string, error) {
+// Parse is Read for what ReadText has returned.
+func Parse(path, text string) (map[string]string, error) {
 	values := map[string]string{}
 	lines := strings.Split(text, "\n")
 	for i := 0; i < len(lines); i++ {
@@ -49,20 +52,20 @@ func ParseEnvFile(path, text string) (map[string]string, error) {
 		}
 		for strings.HasSuffix(line, `\`) {
 			if i++; i == len(lines) {
-				return nil, Errorf(`%s, line %d: the last line ends in \, but nothing follows; is the file cut short?`, path, number)
+				return nil, settings.Errorf(`%s, line %d: the last line ends in \, but nothing follows; is the file cut short?`, path, number)
 			}
 			line = line[:len(line)-1] + strings.TrimSpace(lines[i])
 		}
 		parts := assignment.FindStringSubmatch(line)
 		if parts == nil {
-			return nil, Errorf("%s, line %d: write NAME=value, or start a comment with #", path, number)
+			return nil, settings.Errorf("%s, line %d: write NAME=value, or start a comment with #", path, number)
 		}
 		value, ok := unquote(parts[2])
 		if !ok {
-			return nil, Errorf("%s, line %d: the quote that opens the value does not close it; is the file cut short?", path, number)
+			return nil, settings.Errorf("%s, line %d: the quote that opens the value does not close it; is the file cut short?", path, number)
 		}
 		if ourVariable.MatchString(parts[1]) && expectsExpansion(parts[2]) {
-			return nil, Errorf("%s, line %d: %s has a ${…}, and nothing in this file is expanded: write the value itself, or put it in single quotes if it is meant as text", path, number, parts[1])
+			return nil, settings.Errorf("%s, line %d: %s has a ${…}, and nothing in this file is expanded: write the value itself, or put it in single quotes if it is meant as text", path, number, parts[1])
 		}
 		values[parts[1]] = value
 	}
@@ -90,19 +93,19 @@ func expectsExpansion(raw string) bool {
 func ReadText(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return "", Errorf("cannot read the settings file: %v", err)
+		return "", settings.Errorf("cannot read the settings file: %v", err)
 	}
 	defer func() { _ = file.Close() }()
-	raw, err := io.ReadAll(io.LimitReader(file, maxEnvFileBytes+1))
+	raw, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
 	if err != nil {
-		return "", Errorf("cannot read the settings file: %v", err)
+		return "", settings.Errorf("cannot read the settings file: %v", err)
 	}
-	if len(raw) > maxEnvFileBytes {
-		return "", Errorf("%s is larger than 1 MiB, so it is no settings file", path)
+	if len(raw) > maxBytes {
+		return "", settings.Errorf("%s is larger than 1 MiB, so it is no settings file", path)
 	}
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(raw))
 	if err != nil || !utf8.ValidString(text) || strings.ContainsAny(text, "\x00\uFFFD") {
-		return "", Errorf("%s is not text in UTF-8, or in UTF-16 with a byte-order mark: save it as UTF-8", path)
+		return "", settings.Errorf("%s is not text in UTF-8, or in UTF-16 with a byte-order mark: save it as UTF-8", path)
 	}
 	return lineEnds.Replace(text), nil
 }

@@ -1,13 +1,10 @@
 package invocation
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 
-	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -101,38 +98,4 @@ func (in *Invocation) Snapshot(ctx context.Context, request snapshot.Request) (p
 // Chunk is one snapshot worker.
 func (in *Invocation) Chunk(ctx context.Context, task []byte) (json.RawMessage, error) {
 	return with(ctx, in, func(p *parts) (json.RawMessage, error) { return p.worker.Invoke(ctx, task) })
-}
-
-// Tail writes the stream's records as lines of the file stream.
-func (in *Invocation) Tail(ctx context.Context, follow bool, out io.Writer) error {
-	stream, err := in.openStream(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = stream.Close() }()
-	lines := json.NewEncoder(out)
-	lines.SetEscapeHTML(false)
-	return stream.Tail(ctx, follow, func(record events.Record) error {
-		if len(bytes.TrimSpace(record.Value)) == 0 {
-			record.Value = nil
-		} else if !json.Valid(record.Value) {
-			record.Value, _ = json.Marshal(string(record.Value)) // Another producer's message is shown as text.
-		}
-		if record.Topic == "" {
-			record.Topic = topicOf(record.Value, in.Settings)
-		}
-		return lines.Encode(record)
-	})
-}
-
-// topicOf is for a stream that does not carry the topic.
-func topicOf(value []byte, s *settings.Settings) string {
-	event, err := events.Decode(value)
-	if err != nil {
-		return ""
-	}
-	if event.Source.Connector == "sqlserver" {
-		return s.Topic(event.Source.Name, event.Source.Database, event.Source.Schema, event.Source.Table)
-	}
-	return s.Topic(event.Source.Name, event.Source.Schema, event.Source.Table)
 }

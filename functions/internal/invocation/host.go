@@ -3,6 +3,7 @@ package invocation
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"maps"
 	"slices"
@@ -64,6 +65,32 @@ func (h *Host) AddFiles() {
 	h.Streams["file"] = func(_ context.Context, path string) (Stream, error) { return filestream.New(path), nil }
 	h.Stores["file"] = func(_ context.Context, dir string) (poller.Store, error) { return filestore.New(dir), nil }
 	h.Overflows["file"] = func(_ context.Context, dir string) (poller.Overflow, error) { return fileoverflow.New(dir), nil }
+}
+
+// secret returns the way to fetch the secret that a value refers to, or nil if it refers to none.
+func (h *Host) secret(value string) func(ctx context.Context, reference string) (string, error) {
+	for prefix, fetch := range h.Secrets {
+		if strings.HasPrefix(value, prefix) {
+			return fetch
+		}
+	}
+	return nil
+}
+
+// Reveal returns the secret that a value refers to, or else the value itself.
+func (h *Host) Reveal(ctx context.Context, value string) (string, error) {
+	if fetch := h.secret(value); fetch != nil {
+		return fetch(ctx, value)
+	}
+	return value, nil
+}
+
+// addRoots supplies a provider's authorities to a connection that names none.
+func (h *Host) addRoots(ctx context.Context, config *tls.Config, server string) (err error) {
+	for i := 0; i < len(h.Roots) && config.RootCAs == nil && err == nil; i++ {
+		config.RootCAs, err = h.Roots[i](ctx, server)
+	}
+	return err
 }
 
 // opener picks the adapter for a setting.

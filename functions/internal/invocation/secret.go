@@ -2,14 +2,35 @@ package invocation
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"net"
 	"net/url"
 	"strings"
+	"sync"
 
 	"github.com/rowferry/rowferry/poller/sqlserver"
 	"github.com/rowferry/rowferry/shared/settings"
 )
+
+// secretURL fetches a database's URL when it is first needed, and again only after a failure.
+func secretURL(setting, value string, fetch func(context.Context, string) (string, error)) func(context.Context) (string, error) {
+	reference, options, _ := strings.Cut(value, "?")
+	var mu sync.Mutex
+	var url string
+	return func(ctx context.Context) (string, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if url != "" {
+			return url, nil
+		}
+		secret, err := fetch(ctx, reference)
+		if err == nil {
+			url, err = urlFromSecret(setting, secret, options)
+		}
+		return url, err
+	}
+}
 
 // urlFromSecret reads a secret that holds a URL, or the JSON that RDS writes. The options
 // follow the reference's question mark. They win, and supply what the secret lacks: one

@@ -27,11 +27,9 @@ func (in *Invocation) sqlServerConnector(w way) sqlserver.Connector {
 		if err != nil {
 			return nil, err
 		}
-		for _, roots := range in.host.Roots {
-			if tls := config.TLSConfig; tls != nil && !tls.InsecureSkipVerify && tls.RootCAs == nil {
-				if tls.RootCAs, err = roots(ctx, config.Host); err != nil {
-					return nil, err
-				}
+		if config.TLSConfig != nil && !config.TLSConfig.InsecureSkipVerify {
+			if err := in.host.addRoots(ctx, config.TLSConfig, config.Host); err != nil {
+				return nil, err
 			}
 		}
 		return config, in.signInToSQLServer(ctx, w.setting, config)

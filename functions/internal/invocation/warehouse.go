@@ -13,17 +13,12 @@ import (
 
 // withWarehouse opens what apply and verify have in common.
 func (in *Invocation) withWarehouse(ctx context.Context, use func(warehouse.Engine, poller.Store) error) (err error) {
-	url := strings.TrimSpace(in.Settings.Warehouse)
 	if !in.Settings.UnwrapTables.Empty() {
 		return settings.Errorf("ROWFERRY_UNWRAP_TABLES flattens the stream, and a warehouse needs whole events with their positions: unset it, or give the warehouse a pipeline of its own")
 	}
-	for prefix, fetch := range in.host.Secrets {
-		if strings.HasPrefix(url, prefix) {
-			if url, err = fetch(ctx, url); err != nil {
-				return err
-			}
-			break
-		}
+	url, err := in.host.Reveal(ctx, strings.TrimSpace(in.Settings.Warehouse))
+	if err != nil {
+		return err
 	}
 	url = strings.TrimSpace(url)
 	scheme, _, _ := strings.Cut(url, "://")

@@ -20,14 +20,8 @@ import (
 // Add takes any mechanisms that the binary's cloud has, beside those with a password.
 func Add(host *invocation.Host, more ...sasl.Mechanism) {
 	signIn := func(ctx context.Context) (user, password string, err error) {
-		user, password = os.Getenv("KAFKA_USERNAME"), os.Getenv("KAFKA_PASSWORD")
-		for prefix, fetch := range host.Secrets {
-			if strings.HasPrefix(password, prefix) {
-				password, err = fetch(ctx, password)
-				break
-			}
-		}
-		return user, password, err
+		password, err = host.Reveal(ctx, os.Getenv("KAFKA_PASSWORD"))
+		return os.Getenv("KAFKA_USERNAME"), password, err
 	}
 	scramSignIn := func(ctx context.Context) (auth scram.Auth, err error) {
 		auth.User, auth.Pass, err = signIn(ctx)

@@ -56,6 +56,7 @@ func (r *Run) guard(ctx context.Context) error {
 	return r.pipeline.Source.DropLog(ctx, false)
 }
 
+// measured adds a measurement to the smoothed growth.
 func measured(earlier *state.Retained, bytes int64, now time.Time) *state.Retained {
 	next := &state.Retained{Bytes: bytes, At: now.UTC()}
 	if earlier != nil && now.After(earlier.At) && bytes >= earlier.Bytes {

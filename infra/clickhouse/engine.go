@@ -16,7 +16,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/rowferry/rowferry/infra/internal/tabtext"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -110,28 +109,6 @@ func (e *Engine) post(ctx context.Context, body io.Reader, visit func(values [][
 	}
 }
 
-var unescapes = [256]byte{'t': '\t', 'n': '\n', 'r': '\r', 'b': '\b', 'f': '\f', '\\': '\\', '\'': '\''}
-
-// unescape works in place.
-func unescape(value []byte) []byte {
-	if string(value) == tabtext.Null {
-		return nil
-	}
-	if bytes.IndexByte(value, '\\') < 0 {
-		return value
-	}
-	text := value[:0]
-	for i := 0; i < len(value); i++ {
-		c := value[i]
-		if c == '\\' && i+1 < len(value) {
-			i++
-			c = unescapes[value[i]]
-		}
-		text = append(text, c)
-	}
-	return text
-}
-
 var errorName = regexp.MustCompile(`\(([A-Z][A-Z0-9_]+)\)(?: \(version .*\))?\s*$`)
 
 // explain gives only the name of an error, because its message may quote the query and the data.
@@ -151,23 +128,4 @@ func explain(response *http.Response) error {
 	default:
 		return fmt.Errorf("ClickHouse failed with %s: its system.query_log has the details", name)
 	}
-}
-
-func quote(text string, mark byte) string {
-	quoted := []byte{mark}
-	for _, c := range []byte(text) {
-		if c == mark || c == '\\' || c < ' ' || c > '~' {
-			quoted = fmt.Appendf(quoted, `\x%02x`, c)
-		} else {
-			quoted = append(quoted, c)
-		}
-	}
-	return string(append(quoted, mark))
-}
-
-func literal(text string) string    { return quote(text, '\'') }
-func identifier(name string) string { return quote(name, '`') }
-
-func qualified(name settings.TableName) string {
-	return identifier(name.Schema) + "." + identifier(name.Name)
 }

@@ -61,15 +61,15 @@ func (e *Engine) ownPairs(ctx context.Context, sql string) (map[string]string, e
 
 // savePairs inserts a row for each pair, after the same first values.
 func (e *Engine) savePairs(ctx context.Context, table string, pairs map[string]string, first ...string) error {
+	if len(pairs) == 0 {
+		return nil
+	}
 	text := []byte("INSERT INTO " + qualified(e.own(table)) + " FORMAT TabSeparated\n")
 	for name, value := range pairs {
 		for _, field := range append(first, name, value) {
 			text = tabtext.Append(text, field)
 		}
 		text = tabtext.EndRow(text)
-	}
-	if len(pairs) == 0 {
-		return nil
 	}
 	return e.exec(ctx, string(text))
 }

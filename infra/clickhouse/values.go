@@ -102,19 +102,6 @@ func (e *Engine) expression(c *warehouse.Column, value []byte) (string, error) {
 	return fmt.Sprintf("CAST(%s AS %s)", literal(string(value)), typeName(c.Type)), err
 }
 
-// appendBytes adds a field that need not be UTF-8.
-func appendBytes(dst, raw []byte) []byte {
-	const digits = "0123456789abcdef"
-	for _, c := range raw {
-		if c < ' ' || c > '~' || c == '\\' {
-			dst = append(dst, '\\', 'x', digits[c>>4], digits[c&15])
-		} else {
-			dst = append(dst, c)
-		}
-	}
-	return append(dst, '\t')
-}
-
 // appendVersion adds the number that sorts as a position does: its hexadecimal digits, from the top of 256 bits.
 func appendVersion(dst []byte, position string, number *big.Int) ([]byte, error) {
 	var raw [32]byte

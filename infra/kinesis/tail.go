@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/rowferry/rowferry/events"
@@ -44,7 +45,7 @@ type streams struct {
 	feed.Options
 	stream  *Stream
 	readers map[string]*reader
-	// nextRead is the earliest time for one.
+	// nextRead is the earliest time for the next round.
 	nextRead time.Time
 }
 
@@ -115,7 +116,7 @@ func (f *streams) discover(ctx context.Context) error {
 				add(name, match[1])
 			}
 		}
-		if page.HasMoreStreams == nil || !*page.HasMoreStreams || len(page.StreamNames) == 0 {
+		if !aws.ToBool(page.HasMoreStreams) || len(page.StreamNames) == 0 {
 			return nil
 		}
 		// Emulators give no NextToken.

@@ -39,14 +39,21 @@ type Engine struct {
 // New connects on first use. Its error does not quote the URL, which may hold a password.
 func New(url string) (*Engine, error) {
 	config, err := pgconn.ParseConfig(url)
-	// The driver would take the rest of a password with a slash or an @ for a host or a database, and show it.
-	if _, rest, _ := strings.Cut(url, "://"); err != nil || strings.Contains(rest[strings.IndexAny(rest+"/", "/?#"):], "@") && config.Password == "" || strings.Count(rest[:strings.IndexAny(rest+"/", "/?#")], "@") > 1 {
+	if err != nil || splitsPassword(url, config) {
 		return nil, settings.Errorf("ROWFERRY_WAREHOUSE is no valid URL: write postgres://user:password@host/database, with a password's special characters percent-encoded")
 	}
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "rowferry")
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
 	return &Engine{config: config}, nil
+}
+
+// splitsPassword reports whether the driver took the rest of a password with a slash or an @
+// for a host or a database, which its errors would show.
+func splitsPassword(url string, config *pgconn.Config) bool {
+	_, rest, _ := strings.Cut(url, "://")
+	end := strings.IndexAny(rest+"/", "/?#")
+	return strings.Contains(rest[end:], "@") && config.Password == "" || strings.Count(rest[:end], "@") > 1
 }
 
 // DefaultSchema implements warehouse.Engine.

@@ -75,7 +75,10 @@ func (f *subscriber) CatchUp(ctx context.Context) (feed.Reach, error) {
 			s.readUntil, s.whole = began, began.Add(-quietTime)
 		}
 		if len(s.lanes) >= f.stream.lanes {
-			s.whole = slices.MaxFunc([]time.Time{s.whole, slices.MinFunc(slices.Collect(maps.Values(s.lanes)), time.Time.Compare)}, time.Time.Compare)
+			// Each ordering key arrives in order, so nothing is unread from before the one furthest behind.
+			if slowest := slices.MinFunc(slices.Collect(maps.Values(s.lanes)), time.Time.Compare); slowest.After(s.whole) {
+				s.whole = slowest
+			}
 		}
 		if reach.More = reach.More || s.whole.Before(f.listed); s.whole.Before(reach.Until) {
 			reach.Until = s.whole

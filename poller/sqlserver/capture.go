@@ -186,7 +186,7 @@ func notOnReplica(what string) error {
 // explainAbsence tells a lost permission, which loses no change, from a lost instance.
 func (c *capture) explainAbsence(ctx context.Context, db *session, st *status, t *boundTable) (gap string, err error) {
 	now, exists := st.byID[t.ID], false
-	if now != nil && len(now.instances) > 0 && slices.ContainsFunc(now.instances, func(in *instance) bool { return in.name == t.instanceName }) {
+	if now != nil && slices.ContainsFunc(now.instances, func(in *instance) bool { return in.name == t.instanceName }) {
 		return fmt.Sprintf("the capture instance %s of %s was replaced", t.instanceName, t), nil
 	}
 	namesake := slices.ContainsFunc(st.tables, func(other *sourceTable) bool {

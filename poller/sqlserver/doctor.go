@@ -25,7 +25,7 @@ func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Ba
 	b := &batch{}
 	b.each("SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn >= "+b.bind(c.position.commit)+" ORDER BY start_lsn", func(r row) { unread = r.time(0) })
 	b.each("SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC", func(r row) { newest = r.time(0) })
-	if err := s.main.run(ctx, b); hasNumber(err, 208, permissionDenied) {
+	if err := s.main.run(ctx, b); hasNumber(err, unknownObject, permissionDenied) {
 		return poller.Backlog{}, nil // A read explains why.
 	} else if err != nil {
 		return poller.Backlog{}, err

@@ -15,10 +15,15 @@ import (
 // The error numbers that change what a caller does.
 const (
 	unknownColumn    = 207
+	unknownObject    = 208
 	permissionDenied = 229
 	columnDenied     = 230
+	outsideRange     = 313 // Its text speaks of too few arguments.
 	deadlockVictim   = 1205
 	lockTimedOut     = 1222
+	tierLacksCapture = 22867
+	needsSysadmin    = 22902
+	needsOwner       = 22904
 	noVisibleCapture = 22981
 )
 

@@ -17,9 +17,10 @@ const (
 	fewestPageRows = 16
 )
 
-var errUnreadable = errors.New("a capture instance could not be read: it was cleaned up or disabled, or the database user lost a permission")
-
-var errWentBack = errors.New("the database no longer shows commits that it had a moment ago: the connection has moved to a replica that is behind, or the database was restored")
+var (
+	errUnreadable = errors.New("a capture instance could not be read: it was cleaned up or disabled, or the database user lost a permission")
+	errWentBack   = errors.New("the database no longer shows commits that it had a moment ago: the connection has moved to a replica that is behind, or the database was restored")
+)
 
 // feed is one table's changes in a range of commits.
 type feed struct {

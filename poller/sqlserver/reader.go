@@ -203,7 +203,7 @@ func (r *reader) checkCapture(st *status) error {
 // explain looks again after a failed read. The server's errors for a purged range, a dropped
 // instance and a lost permission name neither the cause nor the table.
 func (r *reader) explain(ctx context.Context, failure error) error {
-	if ctx.Err() != nil || !errors.Is(failure, errUnreadable) && !errors.Is(failure, errWentBack) && !hasNumber(failure, 208, 313, permissionDenied, noVisibleCapture) {
+	if ctx.Err() != nil || !errors.Is(failure, errUnreadable) && !errors.Is(failure, errWentBack) && !hasNumber(failure, unknownObject, outsideRange, permissionDenied, noVisibleCapture) {
 		return failure
 	}
 	st, err := r.main.inspect(ctx, look{anchor: r.Anchor.LSN})

@@ -146,9 +146,9 @@ func (s *Source) administer(ctx context.Context, statement string) error {
 		return nil
 	case hasNumber(err, lockTimedOut) || strings.Contains(err.Error(), "1222"):
 		return fmt.Errorf("a table is locked by an open transaction: run the command again later (%w)", err)
-	case hasNumber(err, permissionDenied, 22902, 22904):
+	case hasNumber(err, permissionDenied, needsSysadmin, needsOwner):
 		return fmt.Errorf("the database user may not change what is captured (%w): set ROWFERRY_ADMIN_SOURCE to one that may, or have a DBA run %s", err, statement)
-	case hasNumber(err, 22867):
+	case hasNumber(err, tierLacksCapture):
 		return fmt.Errorf("%w %s", err, azureTiers)
 	default:
 		return fmt.Errorf("%s failed: %w", statement, err)

@@ -54,9 +54,9 @@ type sourceTable struct {
 // instance is a capture instance.
 type instance struct {
 	// id is that of its change table, which a namesake does not share.
-	id, name, role, index, filegroup, columnList string
-	start                                        lsn
-	created                                      time.Time
+	id, name, role, filegroup, columnList string
+	start                                 lsn
+	created                               time.Time
 }
 
 func (in *instance) function() string    { return "cdc." + identifier("fn_cdc_get_all_changes_"+in.name) }
@@ -124,7 +124,7 @@ func (st *status) captureQueries(l look) *batch {
 	return b.each("EXEC sys.sp_cdc_help_change_data_capture", func(r row) {
 		if table := st.byID[r.id(4)]; table != nil {
 			table.instances = append(table.instances, &instance{
-				name: r.text(2), id: r.id(3), start: r.lsn(5), role: r.text(9), index: r.text(10), filegroup: r.text(11), created: r.time(12), columnList: r.text(14),
+				name: r.text(2), id: r.id(3), start: r.lsn(5), role: r.text(9), filegroup: r.text(11), created: r.time(12), columnList: r.text(14),
 			})
 		}
 	})

@@ -102,7 +102,7 @@ func (m *mysqlEngine) split(e *entry, change *envelope.Change) (_ []byte, err er
 	}
 	m.name = append(append(m.name[:0], e.table...), e.layout...)
 	for _, value := range found {
-		m.name = append(m.name, byte(value.Kind/envelope.Unavailable))
+		m.name = append(m.name, byte(value.Kind/envelope.Unavailable)) // 1 if unavailable, and otherwise 0
 	}
 	if m.latest = m.forms[string(m.name)]; m.latest == nil {
 		if m.latest, err = m.newForm(e, found); err != nil {

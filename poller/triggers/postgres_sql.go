@@ -2,6 +2,7 @@ package triggers
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/pg"
@@ -89,10 +90,8 @@ var postgresFunctions = []string{
 }
 
 func (s postgresSchema) create() (statements []string) {
-	for _, group := range [][]string{postgresTables, postgresFunctions} {
-		for _, template := range group {
-			statements = append(statements, s.sql(template))
-		}
+	for _, template := range slices.Concat(postgresTables, postgresFunctions) {
+		statements = append(statements, s.sql(template))
 	}
 	return statements
 }

@@ -83,6 +83,7 @@ func parseInterval(text []byte) (months, days, micros int64, ok bool) {
 	return months, days, micros, ok
 }
 
+// appendNormalArray takes an array's literal, and quotes every element that is not NULL.
 func appendNormalArray(dst []byte, kind Kind, text []byte) []byte {
 	var element []byte
 	for at := 0; at < len(text); {

@@ -74,6 +74,7 @@ func (c *catalog) refill(ctx context.Context, t *table, position string) error {
 	return err
 }
 
+// unlogged says how a new shape may have changed rows without an event, or is empty.
 func (t *table) unlogged(earlier []sighting, newer *layout) string {
 	older := earlier[len(earlier)-1].layout
 	dropped := slices.ContainsFunc(older.fields, func(f field) bool { return newer.field(f.Name) < 0 })

@@ -11,6 +11,7 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
+// load leaves into as it is if the item is absent.
 func load(ctx context.Context, store poller.Store, key string, into any) error {
 	item, err := store.Get(ctx, key)
 	if err == nil {

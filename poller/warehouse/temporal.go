@@ -55,6 +55,7 @@ func counted(write func(dst []byte, n int64) []byte) converter {
 	}
 }
 
+// days and instant know the numbers that stand for infinity in Debezium's events.
 func days(dst []byte, n int64) []byte {
 	switch n {
 	case -2147472692:

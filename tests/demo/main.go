@@ -4,13 +4,11 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/tests/internal/rig"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -27,6 +25,10 @@ func demo(ctx context.Context, r *rig.Rig) error {
 		return err
 	}
 	variables := []string{"ROWFERRY_SOURCE=" + db.URL, "ROWFERRY_TABLES=public.orders", "ROWFERRY_WAREHOUSE=" + mart.URL}
+	execute := func(sql string) error {
+		_, err := db.Pool.Exec(ctx, sql)
+		return err
+	}
 	for _, step := range []string{
 		"CREATE TABLE orders (id int PRIMARY KEY, city text, total numeric(8,2))",
 		"INSERT INTO orders VALUES (1, 'Oban', 12.50), (2, 'São Paulo', 80)",
@@ -44,28 +46,13 @@ func demo(ctx context.Context, r *rig.Rig) error {
 		"rowferry verify",
 	} {
 		if query, ok := strings.CutPrefix(step, "warehouse> "); ok {
-			if err := show(ctx, mart, query); err != nil {
-				return err
-			}
-			continue
-		}
-		command, isCommand := strings.CutPrefix(step, "rowferry ")
-		if !isCommand {
-			fmt.Printf("sql> %s;\n", step)
-			if _, err := db.Pool.Exec(ctx, step); err != nil {
-				return err
-			}
-			continue
-		}
-		fmt.Printf("\n$ %s\n", step)
-		output, err := rig.Output(r.Command(ctx, variables, strings.Fields(command)...))
-		if err == nil && command == "tail" {
-			output, err = abridge(output)
+			err = show(ctx, mart, query)
+		} else {
+			err = r.Show(ctx, step, variables, execute)
 		}
 		if err != nil {
 			return err
 		}
-		fmt.Printf("%s\n", output)
 	}
 	fmt.Println("The warehouse is in step and verified. The server and its files are being removed.")
 	return nil
@@ -78,28 +65,4 @@ func show(ctx context.Context, mart *testbed.Database, query string) error {
 		fmt.Printf(" %s\n", bytes.Join(rows.RawValues(), []byte(" | ")))
 	}
 	return rows.Err()
-}
-
-// abridge shows each event on a short line, and the last in full.
-func abridge(lines []byte) ([]byte, error) {
-	var text bytes.Buffer
-	var last []byte
-	for last = range bytes.Lines(lines) {
-		var record events.Record
-		if err := json.Unmarshal(last, &record); err != nil {
-			return nil, err
-		}
-		event, err := events.Decode(record.Value)
-		if err != nil {
-			return nil, err
-		}
-		row := string(event.After)
-		if row == "" {
-			row = "null"
-		}
-		fmt.Fprintf(&text, "%s  op=%s  key=%s  after=%s\n", record.Topic, event.Op, record.Key, row)
-	}
-	text.WriteString("\nThose are abridged. The last one in full:\n")
-	err := json.Indent(&text, last, "", "  ")
-	return text.Bytes(), err
 }

@@ -2,16 +2,12 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
-	"encoding/json"
 	"fmt"
-	"strings"
 
 	_ "github.com/microsoft/go-mssqldb"
 
-	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/tests/internal/rig"
 	"github.com/rowferry/rowferry/tests/internal/sqlserver"
 )
@@ -31,6 +27,10 @@ func demo(ctx context.Context, r *rig.Rig) error {
 	}
 	defer db.Close()
 	variables := []string{"ROWFERRY_SOURCE=" + server.URL(), "ROWFERRY_TABLES=Faturamento.NotasFiscais"}
+	execute := func(statement string) error {
+		_, err := db.ExecContext(ctx, statement)
+		return err
+	}
 	for _, step := range []string{
 		"CREATE SCHEMA Faturamento",
 		"CREATE TABLE Faturamento.NotasFiscais (Numero int PRIMARY KEY, Cidade varchar(40), Total decimal(10,2))",
@@ -48,39 +48,10 @@ func demo(ctx context.Context, r *rig.Rig) error {
 		"rowferry tail",
 		"rowferry teardown",
 	} {
-		command, isCommand := strings.CutPrefix(step, "rowferry ")
-		if !isCommand {
-			fmt.Printf("sql> %s;\n", step)
-			if _, err := db.ExecContext(ctx, step); err != nil {
-				return err
-			}
-			continue
-		}
 		server.Capture()
-		fmt.Printf("\n$ %s\n", step)
-		output, err := rig.Output(r.Command(ctx, variables, strings.Fields(command)...))
-		if err == nil && command == "tail" {
-			output, err = abridge(output)
-		}
-		if err != nil {
+		if err := r.Show(ctx, step, variables, execute); err != nil {
 			return err
 		}
-		fmt.Printf("%s\n", output)
 	}
 	return nil
-}
-
-func abridge(lines []byte) (text []byte, err error) {
-	for line := range bytes.Lines(lines) {
-		var record events.Record
-		if err := json.Unmarshal(line, &record); err != nil {
-			return nil, err
-		}
-		event, err := events.Decode(record.Value)
-		if err != nil {
-			return nil, err
-		}
-		text = fmt.Appendf(text, "%s  op=%s  key=%s  %s\n", record.Topic, event.Op, record.Key, event.After)
-	}
-	return text, nil
 }

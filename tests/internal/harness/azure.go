@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/aztable"
 	"github.com/rowferry/rowferry/infra/azureconfig"
 	"github.com/rowferry/rowferry/poller"
@@ -32,12 +33,12 @@ func (p *Pipeline) OnAzure() *Azure {
 	var err error
 	p.Store, err = aztable.New(azureconfig.Config{Storage: a.Storage.ConnectionString}, testbed.AzureAccount, a.Storage.Table)
 	testbed.Must(p.T, err)
-	p.records = func() (records []Record) {
+	p.ReadWith(func() (records []events.Record) {
 		for _, event := range a.EventHubs.Accepted(p.Name) {
-			records = append(records, NewRecord(event.Record()))
+			records = append(records, event.Record())
 		}
 		return records
-	}
+	})
 	p.Export(
 		azureconfig.EventHubsVariable+"="+a.EventHubs.ConnectionString(),
 		azureconfig.StorageVariable+"="+a.Storage.ConnectionString,

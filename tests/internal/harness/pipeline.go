@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/dynamodb"
 	"github.com/rowferry/rowferry/infra/filestore"
 	"github.com/rowferry/rowferry/poller"
@@ -33,7 +34,7 @@ type Pipeline struct {
 	AWS *testbed.AWS
 
 	variables []string
-	records   func() []Record
+	records   func() []events.Record
 	seen      int
 }
 

@@ -20,10 +20,16 @@ type Record struct {
 }
 
 // Records returns all that the stream holds, in order of arrival.
-func (p *Pipeline) Records() []Record {
+func (p *Pipeline) Records() (records []Record) {
 	p.T.Helper()
-	return p.records()
+	for _, record := range p.records() {
+		records = append(records, NewRecord(record))
+	}
+	return records
 }
+
+// ReadWith makes Records show what another stream has accepted.
+func (p *Pipeline) ReadWith(arrived func() []events.Record) { p.records = arrived }
 
 // NewRecord decodes a message.
 func NewRecord(record events.Record) Record {
@@ -32,7 +38,7 @@ func NewRecord(record events.Record) Record {
 }
 
 // fileRecords leaves out a last line that is still being written.
-func (p *Pipeline) fileRecords() (records []Record) {
+func (p *Pipeline) fileRecords() (records []events.Record) {
 	text, err := os.ReadFile(p.StreamFile())
 	if !errors.Is(err, fs.ErrNotExist) {
 		testbed.Must(p.T, err)
@@ -42,14 +48,14 @@ func (p *Pipeline) fileRecords() (records []Record) {
 		if err := json.Unmarshal(line, &record); err != nil {
 			p.T.Fatalf("the stream has a line that is no record: %v\n%s", err, line)
 		}
-		records = append(records, NewRecord(record))
+		records = append(records, record)
 	}
 	return records
 }
 
-func (p *Pipeline) kinesisRecords() (records []Record) {
+func (p *Pipeline) kinesisRecords() (records []events.Record) {
 	for _, record := range p.AWS.Kinesis.Accepted(p.Name) {
-		records = append(records, NewRecord(events.Record{Key: []byte(record.PartitionKey), Value: record.Data}))
+		records = append(records, events.Record{Key: []byte(record.PartitionKey), Value: record.Data})
 	}
 	return records
 }

@@ -178,12 +178,3 @@ func (d *MariaDatabase) Exec(t testing.TB, sql string, arguments ...any) {
 		t.Fatalf("%v\n%s", err, sql)
 	}
 }
-
-// MariaValue returns the value of a query with one column and one row.
-func MariaValue[T any](t testing.TB, d *MariaDatabase, sql string, arguments ...any) (value T) {
-	t.Helper()
-	if err := d.Pool.QueryRowContext(context.Background(), sql, arguments...).Scan(&value); err != nil {
-		t.Fatalf("%v\n%s", err, sql)
-	}
-	return value
-}

@@ -27,7 +27,7 @@ func New(cfg aws.Config, function string) *Fanout {
 func (f *Fanout) Invoke(ctx context.Context, task []byte) ([]byte, error) {
 	out, err := f.client.Invoke(ctx, &lambda.InvokeInput{FunctionName: &f.function, Payload: task})
 	if err != nil {
-		return nil, awscall.Explain(err, "the Lambda function "+f.function, "lambda:InvokeFunction")
+		return nil, awscall.Explain(err, "Lambda function "+f.function, "lambda:InvokeFunction")
 	}
 	// The runtime emulator reports a function's error in the body alone.
 	var failure struct{ ErrorMessage string }

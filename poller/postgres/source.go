@@ -68,7 +68,7 @@ type capture struct {
 func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	c = &capture{tables: slices.Clone(saved.Tables)}
 	if saved.Position == "" {
-		c.Hidden = saved.Hidden()
+		c.Hidden = hiddenIn(saved.Source)
 		return c, nil
 	}
 	if c.position, err = parsePosition(saved.Position); err != nil {

@@ -23,7 +23,6 @@ type column struct {
 // uniqueKey is an index that gives every row one place.
 type uniqueKey struct {
 	index   int
-	name    string
 	columns []keyColumn
 }
 
@@ -46,7 +45,7 @@ const columnsSQL = `SELECT c.object_id, c.name, c.column_id, COALESCE(TYPE_NAME(
 	c.max_length, c.[precision], c.scale, c.collation_name, c.is_nullable, c.is_computed, c.is_masked, c.system_type_id
 FROM sys.columns c WHERE c.object_id IN (%s) AND c.is_column_set = 0 ORDER BY c.object_id, c.column_id`
 
-const keysSQL = `SELECT i.object_id, i.index_id, i.name, k.column_id, k.is_descending_key
+const keysSQL = `SELECT i.object_id, i.index_id, k.column_id, k.is_descending_key
 FROM sys.indexes i JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id
 WHERE i.object_id IN (%s) AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 AND i.is_hypothetical = 0 AND k.key_ordinal > 0
 ORDER BY i.object_id, i.is_primary_key DESC, i.index_id, k.key_ordinal`
@@ -86,10 +85,10 @@ func loadCatalog(b *batch, ids []string) catalog {
 	b.each(fmt.Sprintf(keysSQL, idList(ids)), func(r row) {
 		t := tables[r.id(0)]
 		if len(t.keys) == 0 || t.keys[len(t.keys)-1].index != r.number(1) {
-			t.keys = append(t.keys, uniqueKey{index: r.number(1), name: r.text(2)})
+			t.keys = append(t.keys, uniqueKey{index: r.number(1)})
 		}
 		key := &t.keys[len(t.keys)-1]
-		key.columns = append(key.columns, keyColumn{r.number(3), r.flag(4)})
+		key.columns = append(key.columns, keyColumn{r.number(2), r.flag(3)})
 	})
 	return tables
 }

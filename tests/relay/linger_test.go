@@ -19,10 +19,9 @@ func linger(p *harness.Pipeline, db *testbed.Database) *harness.Process {
 	return run
 }
 
-func awaitRecords(p *harness.Pipeline, n int) []harness.Record {
+func awaitRecords(p *harness.Pipeline, n int) {
 	p.T.Helper()
 	harness.Eventually(p.T, fmt.Sprint(n, " events arrive"), func() bool { return len(p.Records()) >= n })
-	return p.Records()
 }
 
 func end(t *testing.T, run *harness.Process) {

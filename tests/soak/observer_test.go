@@ -44,7 +44,7 @@ func (r *round) lookAtStore(s *checker.Sample) (holder *process, err error) {
 	}
 	r.eachLive(func(p *process) {
 		if p.measure(); p.PID == s.HolderPID {
-			holder, p.held = p, true
+			holder = p
 			s.Expires = s.Expires.Add(-p.clock)
 		}
 	})

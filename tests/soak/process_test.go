@@ -36,8 +36,6 @@ type process struct {
 	done    chan struct{}
 	// paused is the time that does not count against its budget.
 	paused time.Duration
-	// held says that it was seen with the lease.
-	held bool
 }
 
 // fleet is all the processes of one pipeline.

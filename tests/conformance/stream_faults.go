@@ -39,6 +39,7 @@ func (s *faultyStream) Send(ctx context.Context, batch poller.Batch) error {
 			batch.Messages = batch.Messages[:first]
 		}
 	}
+	batch.Placed = nil // The faults below come after it, and would be final.
 	if len(batch.Messages) > 0 {
 		if err := s.Stream.Send(ctx, batch); err != nil {
 			return err

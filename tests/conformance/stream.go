@@ -170,7 +170,8 @@ func anOversizeMessageIsRefusedBeforeItIsSent(t *streamTest) {
 
 func largeMessagesAreSplitOverRequests(t *streamTest) {
 	// The small versions hold the large ones back, until all of those are ready at once.
-	// Together they exceed most services' requests, and just fit the Publisher's buffer.
+	// Together they exceed most services' requests.
+	// A single lane's buffer cannot hold them, so the throttling also ends by itself.
 	const rows = 30
 	t.addRows(rows, 1)
 	for row := range rows {
@@ -178,7 +179,8 @@ func largeMessagesAreSplitOverRequests(t *streamTest) {
 	}
 	publisher := t.newPublisher(nil)
 	t.publish(publisher, t.messages[:1])
-	t.Inject(StreamFaults{Throttle: func() bool { return true }})
+	began := time.Now()
+	t.Inject(StreamFaults{Throttle: func() bool { return time.Since(began) < 2*time.Second }})
 	t.publish(publisher, t.messages[1:])
 	t.Inject(StreamFaults{})
 	t.finish(publisher, nil)

@@ -41,8 +41,8 @@ func (r *Run) knownGap() *GapError {
 
 // noteGap returns err, and saves it first if it is a gap.
 func (r *Run) noteGap(ctx context.Context, err error) error {
-	var gap *GapError
-	if !errors.As(err, &gap) || gap.Elsewhere || r.State().Position == "" {
+	gap, isGap := errors.AsType[*GapError](err)
+	if !isGap || gap.Elsewhere || r.State().Position == "" {
 		return err
 	}
 	ctx, cancel := grace(ctx, storeTimeout)
@@ -58,7 +58,7 @@ func (r *Run) noteGap(ctx context.Context, err error) error {
 // The gap may be nil. The state keeps its checkpoint until the end, so that a kill cannot hide a gap.
 func (r *Run) recover(ctx context.Context, gap *GapError, snapshots bool) error {
 	// Only the holder of the lease may conclude that there is a gap.
-	if _, err := r.Update(ctx, func(*state.State) error { return nil }); err != nil {
+	if err := r.Save(ctx); err != nil {
 		return err
 	}
 	remains, logLost := r.State().Checkpoint, false
@@ -80,7 +80,7 @@ func (r *Run) recover(ctx context.Context, gap *GapError, snapshots bool) error 
 		}
 	}
 	if logLost {
-		if err := r.pipeline.Source.DropLog(ctx); err != nil {
+		if err := r.pipeline.Source.DropLog(ctx, true); err != nil {
 			return err
 		}
 	}

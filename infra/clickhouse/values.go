@@ -102,19 +102,6 @@ func (e *Engine) expression(c *warehouse.Column, value []byte) (string, error) {
 	return fmt.Sprintf("CAST(%s AS %s)", literal(string(value)), typeName(c.Type)), err
 }
 
-// appendBytes adds a field that need not be UTF-8.
-func appendBytes(dst, raw []byte) []byte {
-	const digits = "0123456789abcdef"
-	for _, c := range raw {
-		if c < ' ' || c > '~' || c == '\\' {
-			dst = append(dst, '\\', 'x', digits[c>>4], digits[c&15])
-		} else {
-			dst = append(dst, c)
-		}
-	}
-	return append(dst, '\t')
-}
-
 // appendVersion adds the number that sorts as a position does: its hexadecimal digits, from the top of 256 bits.
 func appendVersion(dst []byte, position string, number *big.Int) ([]byte, error) {
 	var raw [32]byte
@@ -127,7 +114,7 @@ func appendVersion(dst []byte, position string, number *big.Int) ([]byte, error)
 		}
 		nibble := c - '0'
 		if c >= 'a' {
-			nibble = min(c-'a'+10, 15) // warehouse.RepairMark lies above every digit.
+			nibble = min(c-'a'+10, 15) // The ~ that ends a repair's position lies above every digit.
 		}
 		raw[digits/2] |= nibble << (4 * (1 - digits%2))
 		digits++

@@ -7,22 +7,20 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 )
 
 const (
-	// ListOffsets takes these for a time.
-	earliest, latest = -2, -1
-	fetchBytes       = 4 << 20
+	fetchBytes = 4 << 20
 	// fetchTimeout ends the wait for records that should be there.
 	fetchTimeout = time.Minute
 	// tombstoneLife is the default of delete.retention.ms.
@@ -38,7 +36,7 @@ func (p partition) String() string { return fmt.Sprintf("%s/%d", p.topic, p.numb
 
 // Tail visits the records of every topic that matches, except those that rowferry did not write.
 func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feed.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
+	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
 		if m.Topic == "" {
 			return nil
 		}
@@ -48,7 +46,7 @@ func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record
 
 // Feed reads every topic that matches. It joins no consumer group. A cursor is a partition's next offset, and the time of the record before it.
 func (s *Stream) Feed(options feed.Options) feed.Feed {
-	return &reader{Options: options, stream: s, pattern: options.Pattern(s.address.topic), partitions: map[partition]*place{}}
+	return &reader{Options: options, stream: s, pattern: naming.Pattern(s.address.topic, options.Prefix), partitions: map[partition]*place{}}
 }
 
 type reader struct {
@@ -74,7 +72,7 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 		return feed.Reach{}, explain(err, r.stream.address.topic, "Describe")
 	}
 	if len(ends) == 0 {
-		if err = explain(kerr.UnknownTopicOrPartition, r.stream.address.topic, "Describe"); strings.Contains(r.stream.address.topic, placeholder) {
+		if err = explain(kerr.UnknownTopicOrPartition, r.stream.address.topic, "Describe"); naming.PerTopic(r.stream.address.topic) {
 			err = feed.Emptyf("%w", err)
 		}
 		return feed.Reach{}, err
@@ -119,7 +117,7 @@ func (r *reader) assign(starts, ends map[partition]int64) (err error) {
 	}
 	r.consumer, err = kgo.NewClient(slices.Concat(r.stream.options, []kgo.Opt{
 		kgo.ConsumePartitions(fresh), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(), kgo.MetadataMinAge(100 * time.Millisecond),
-		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxWait(feed.Interval),
+		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxWait(feeds.Interval),
 	})...)
 	return err
 }
@@ -172,47 +170,4 @@ func (r *reader) Close() {
 	if r.consumer != nil {
 		r.consumer.Close()
 	}
-}
-
-// extents returns the first offset and the end of each matching partition.
-func (s *Stream) extents(ctx context.Context, pattern *regexp.Regexp) (starts, ends map[partition]int64, err error) {
-	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, s.client)
-	if err != nil {
-		return nil, nil, err
-	}
-	topics := slices.DeleteFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool {
-		return t.IsInternal || t.Topic == nil || !pattern.MatchString(*t.Topic)
-	})
-	if len(topics) == 0 {
-		return nil, nil, nil
-	}
-	if starts, err = s.offsets(ctx, topics, earliest); err == nil {
-		ends, err = s.offsets(ctx, topics, latest)
-	}
-	return starts, ends, err
-}
-
-func (s *Stream) offsets(ctx context.Context, topics []kmsg.MetadataResponseTopic, when int64) (map[partition]int64, error) {
-	request := kmsg.NewPtrListOffsetsRequest()
-	for _, topic := range topics {
-		asked := kmsg.ListOffsetsRequestTopic{Topic: *topic.Topic}
-		for _, p := range topic.Partitions {
-			asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p.Partition, CurrentLeaderEpoch: -1, Timestamp: when})
-		}
-		request.Topics = append(request.Topics, asked)
-	}
-	response, err := request.RequestWith(ctx, s.client)
-	if err != nil {
-		return nil, err
-	}
-	offsets := map[partition]int64{}
-	for _, topic := range response.Topics {
-		for _, p := range topic.Partitions {
-			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-				return nil, err
-			}
-			offsets[partition{topic.Topic, p.Partition}] = p.Offset
-		}
-	}
-	return offsets, nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
 	"github.com/rowferry/rowferry/infra/internal/gcpcall"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 )
 
@@ -74,7 +75,10 @@ func (f *subscriber) CatchUp(ctx context.Context) (feed.Reach, error) {
 			s.readUntil, s.whole = began, began.Add(-quietTime)
 		}
 		if len(s.lanes) >= f.stream.lanes {
-			s.whole = slices.MaxFunc([]time.Time{s.whole, slices.MinFunc(slices.Collect(maps.Values(s.lanes)), time.Time.Compare)}, time.Time.Compare)
+			// Each ordering key arrives in order, so nothing is unread from before the one furthest behind.
+			if slowest := slices.MinFunc(slices.Collect(maps.Values(s.lanes)), time.Time.Compare); slowest.After(s.whole) {
+				s.whole = slowest
+			}
 		}
 		if reach.More = reach.More || s.whole.Before(f.listed); s.whole.Before(reach.Until) {
 			reach.Until = s.whole
@@ -132,7 +136,7 @@ func (f *subscriber) subscribe(ctx context.Context) error {
 	if err != nil {
 		return explain(err, f.stream.topic, readerRole)
 	}
-	pattern := f.Pattern(f.stream.topic)
+	pattern := naming.Pattern(f.stream.topic, f.Prefix)
 	for _, topic := range topics {
 		if f.topics[topic] != nil || !pattern.MatchString(topic[strings.LastIndexByte(topic, '/')+1:]) {
 			continue

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -46,9 +47,7 @@ func (t *boundTable) bind(in *instance) { t.instanceID, t.instanceName = in.id, 
 func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	c = &capture{}
 	if saved.Position == "" {
-		var former details
-		_ = json.Unmarshal(saved.Source, &former) // A new pipeline has none.
-		c.Hidden = former.Hidden
+		c.Hidden = saved.Hidden()
 		return c, nil
 	}
 	if c.position, err = parsePosition(saved.Position); err != nil {
@@ -131,7 +130,7 @@ func (c *capture) reconcile(ctx context.Context, db *session, st *status, s *set
 		}
 		kept = append(kept, table)
 	}
-	if gap.Reason = poller.ListSome(reasons); len(reasons) > 0 {
+	if gap.Reason = wording.ListSome(reasons); len(reasons) > 0 {
 		return &gap
 	}
 	if purged {
@@ -187,7 +186,7 @@ func notOnReplica(what string) error {
 // explainAbsence tells a lost permission, which loses no change, from a lost instance.
 func (c *capture) explainAbsence(ctx context.Context, db *session, st *status, t *boundTable) (gap string, err error) {
 	now, exists := st.byID[t.ID], false
-	if now != nil && len(now.instances) > 0 && slices.ContainsFunc(now.instances, func(in *instance) bool { return in.name == t.instanceName }) {
+	if now != nil && slices.ContainsFunc(now.instances, func(in *instance) bool { return in.name == t.instanceName }) {
 		return fmt.Sprintf("the capture instance %s of %s was replaced", t.instanceName, t), nil
 	}
 	namesake := slices.ContainsFunc(st.tables, func(other *sourceTable) bool {

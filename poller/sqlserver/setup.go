@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -27,7 +28,7 @@ func (s *Source) BeginAt(commit string) error {
 func (s *Source) Find(context.Context, string) (*poller.Found, error) { return nil, nil }
 
 // DropLog implements poller.Provisioner. Change tables need no renewing, and others may read them.
-func (s *Source) DropLog(context.Context) error { return nil }
+func (s *Source) DropLog(context.Context, bool) error { return nil }
 
 // Check implements poller.Provisioner.
 func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint) error {
@@ -145,9 +146,9 @@ func (s *Source) administer(ctx context.Context, statement string) error {
 		return nil
 	case hasNumber(err, lockTimedOut) || strings.Contains(err.Error(), "1222"):
 		return fmt.Errorf("a table is locked by an open transaction: run the command again later (%w)", err)
-	case hasNumber(err, permissionDenied, 22902, 22904):
+	case hasNumber(err, permissionDenied, needsSysadmin, needsOwner):
 		return fmt.Errorf("the database user may not change what is captured (%w): set ROWFERRY_ADMIN_SOURCE to one that may, or have a DBA run %s", err, statement)
-	case hasNumber(err, 22867):
+	case hasNumber(err, tierLacksCapture):
 		return fmt.Errorf("%w %s", err, azureTiers)
 	default:
 		return fmt.Errorf("%s failed: %w", statement, err)
@@ -181,7 +182,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 		}
 	}
 	if len(left) > 0 {
-		out.Warn("these capture instances stay, because this pipeline did not make them: " + poller.ListSome(left))
+		out.Warn("these capture instances stay, because this pipeline did not make them: " + wording.ListSome(left))
 	}
 	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // lockSeconds is how long a change of triggers waits for its table, since writers queue behind it.
@@ -119,12 +118,6 @@ func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []
 	return tables
 }
 
-// start puts the checkpoint before all that the log holds.
-func (c *capture) start(log *logState, epoch string, s *settings.Settings) {
-	c.position = position{epoch: epoch, batch: log.first()}
-	c.Log, c.Generation, c.Server = logName(s), log.Generation, log.Server
-}
-
 // Find implements poller.Provisioner. A log that no setup has finished is none to resume from.
 func (s *Source) Find(ctx context.Context, epoch string) (*poller.Found, error) {
 	log, err := s.db.state(ctx)
@@ -193,9 +186,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if err := s.db.checkEvents(ctx, c, p.listing, out); err != nil {
 		return err
 	}
-	err = s.db.checkRights(ctx, p.altered)
-	s.checked = err == nil
-	return err
+	return s.db.checkRights(ctx, p.altered)
 }
 
 // Setup implements poller.Provisioner. If a DBA has run the script, it needs only the poller's rights.
@@ -279,8 +270,8 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 }
 
 // DropLog implements poller.Provisioner.
-func (s *Source) DropLog(ctx context.Context) error {
-	if err := s.db.discard(ctx, s.checked); err != nil {
+func (s *Source) DropLog(ctx context.Context, recovering bool) error {
+	if err := s.db.discard(ctx, recovering); err != nil {
 		return fmt.Errorf("discarding the trigger log %s: %w", logName(s.settings), err)
 	}
 	return nil

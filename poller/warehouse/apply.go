@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/rowferry/rowferry/events"
@@ -17,6 +16,9 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
+
+// readPause is between two looks at a stream or a warehouse that had nothing new.
+const readPause = 250 * time.Millisecond
 
 // Applier keeps a warehouse in step with a pipeline's stream.
 type Applier struct {
@@ -41,22 +43,6 @@ type Applied struct {
 	Parked   int64    `json:"parked"`
 	CaughtUp bool     `json:"caught_up"`
 	Warnings []string `json:"warnings"`
-}
-
-// warnings logs each once. It is safe for concurrent use.
-type warnings struct {
-	log *slog.Logger
-	mu  sync.Mutex
-	all []string
-}
-
-func (w *warnings) warn(message string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !slices.Contains(w.all, message) {
-		w.all = append(w.all, message)
-		w.log.Warn(message)
-	}
 }
 
 // session is one call of Apply. It decodes a batch while the one before is written.
@@ -137,7 +123,7 @@ func (s *session) run(ctx context.Context) (err error) {
 			return err
 		}
 		if s.pulse.Events == before || done {
-			if err := retry.Sleep(ctx, feed.Interval); err != nil {
+			if err := retry.Sleep(ctx, readPause); err != nil {
 				return err
 			}
 		}

@@ -1,14 +1,11 @@
-// Package capture reads the Avro files that Event Hubs Capture writes, under their default names:
+// Package hubcapture reads the Avro files that Event Hubs Capture writes, under their default names:
 // NAMESPACE/HUB/PARTITION/YEAR/MONTH/DAY/HOUR/MINUTE/SECOND.avro.
-package capture
+package hubcapture
 
 import (
 	"context"
 	"fmt"
-	"io"
-	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -20,6 +17,7 @@ import (
 	"github.com/hamba/avro/v2/ocf"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -33,39 +31,6 @@ const (
 )
 
 var defaultName = regexp.MustCompile(`^(.+)/(\d{4}(?:/\d\d){5})\.avro$`)
-
-// Files is a folder or a blob container.
-type Files interface {
-	// List visits every file, by its path below the root.
-	List(ctx context.Context, visit func(name string, size int64)) error
-	Read(ctx context.Context, name string) (io.ReadCloser, error)
-}
-
-// Folder is a local folder.
-type Folder string
-
-// List implements Files.
-func (f Folder) List(_ context.Context, visit func(name string, size int64)) error {
-	err := fs.WalkDir(os.DirFS(string(f)), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		info, err := entry.Info()
-		if err == nil {
-			visit(name, info.Size())
-		}
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("listing Capture's files in %s: %w", f, err)
-	}
-	return nil
-}
-
-// Read implements Files.
-func (f Folder) Read(_ context.Context, name string) (io.ReadCloser, error) {
-	return os.DirFS(string(f)).Open(name)
-}
 
 // Feed reads files. A shard is a partition's folder.
 func Feed(files Files, options feed.Options) feed.Feed {
@@ -123,10 +88,8 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 }
 
 func (r *reader) list(ctx context.Context) (map[string][]file, error) {
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case <-time.After(time.Until(r.nextList)):
+	if err := feeds.Await(ctx, r.nextList); err != nil {
+		return nil, err
 	}
 	unread, stray, began := map[string][]file{}, "", time.Now()
 	err := r.files.List(ctx, func(name string, size int64) {
@@ -211,11 +174,7 @@ func (r *reader) visit(shard string, p *partition, e event) error {
 			return err
 		}
 	}
-	properties := map[string]string{}
-	for name, value := range e.Properties {
-		properties[name] = fmt.Sprint(value)
-	}
-	err := r.Visit(&feed.Message{Record: attributes.Record(e.Body, properties), Shard: shard, Offset: strconv.FormatInt(e.SequenceNumber, 10)})
+	err := r.Visit(&feed.Message{Record: attributes.FromAMQP(e.Body, e.Properties), Shard: shard, Offset: strconv.FormatInt(e.SequenceNumber, 10)})
 	if err == nil {
 		p.next = e.SequenceNumber + 1
 	}

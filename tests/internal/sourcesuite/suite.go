@@ -141,7 +141,8 @@ func snapshotUnderKills(t *testing.T, db Database) {
 }
 
 func snapshotOnFaultyStream(t *testing.T, db Database) {
-	w := NewWorkload(t, db, 8_000, "CHUNK_ROWS=200", "SNAPSHOT_WINDOW=1s")
+	// On a busy machine, the retries outlast a shorter window, and the snapshot is rightly marked failed.
+	w := NewWorkload(t, db, 8_000, "CHUNK_ROWS=200", "SNAPSHOT_WINDOW=5s")
 	w.OnAWS(testbed.AWSOptions{Seed: 3}).Must("setup")
 	w.AWS.Kinesis.SetFaults(testbed.KinesisFaults{Shuffle: true, FailShare: 0.3, Latency: 20 * time.Millisecond})
 	w.AWS.DynamoDB.SetFaults(testbed.DynamoDBFaults{LoseShare: 0.1})

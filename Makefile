@@ -3,6 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 RDS_ROOTS ?= download
 PACKAGES ?= ./...
 TESTFLAGS ?=
+BENCHFLAGS ?=
 
 STAMP = -X github.com/rowferry/rowferry/shared/telemetry.Version=$(VERSION)
 ARCHITECTURES = arm64 amd64
@@ -10,6 +11,8 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 # Nothing here needs a C compiler, and one setting for all targets shares the build cache.
 export CGO_ENABLED ?= 0
+# gRPC's debug pages use a template, which makes the linker keep every method of every SDK.
+export GOFLAGS := $(shell go env GOFLAGS) -tags=grpcnotrace
 
 .PHONY: build install release package demo demo-sqlserver test bench soak lint clean
 
@@ -38,7 +41,7 @@ test:
 
 bench:
 	@bash tests/install.sh postgres
-	go run ./tests/bench
+	go run ./tests/bench $(BENCHFLAGS)
 
 install:
 	go install -ldflags '$(STAMP)' ./functions/rowferry

@@ -4,7 +4,9 @@ package hubcapture
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"path"
 	"regexp"
@@ -13,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hamba/avro/v2"
-	"github.com/hamba/avro/v2/ocf"
+	"github.com/twmb/avro"
+	"github.com/twmb/avro/ocf"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
 	"github.com/rowferry/rowferry/infra/internal/feeds"
@@ -24,8 +26,6 @@ import (
 
 const (
 	timeLayout = "2006/01/02/15/04/05"
-	// largestEvent is above the limit of every tier.
-	largestEvent = 32 << 20
 	// listShare bounds the part of the time that is spent on listing files.
 	listShare = 20
 )
@@ -133,13 +133,20 @@ func (r *reader) read(ctx context.Context, shard string, f file) error {
 	defer body.Close()
 	// The library's errors may quote what they read.
 	damaged := fmt.Errorf("%s is no whole Avro file of Event Hubs Capture: copy it again", name)
-	decoder, err := ocf.NewDecoder(body, ocf.WithDecoderConfig(avro.Config{MaxByteSliceSize: largestEvent}.Freeze()))
+	decoder, err := ocf.NewReader(body, ocf.WithDecodeOpts(avro.SkipUnknown()))
 	if err != nil {
 		return damaged
 	}
-	for decoder.HasNext() && ctx.Err() == nil {
+	defer decoder.Close()
+	for {
 		var e event
-		if decoder.Decode(&e) != nil {
+		switch err := decoder.Decode(&e); {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case errors.Is(err, io.EOF):
+			p.file = f
+			return nil
+		case err != nil:
 			return damaged
 		}
 		if f.stamp != p.stamp && e.SequenceNumber < p.next {
@@ -156,13 +163,6 @@ func (r *reader) read(ctx context.Context, shard string, f file) error {
 			return err
 		}
 	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	} else if decoder.Error() != nil {
-		return damaged
-	}
-	p.file = f
-	return nil
 }
 
 func (r *reader) visit(shard string, p *partition, e event) error {

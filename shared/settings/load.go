@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
-	"text/template"
 	"time"
 
 	"github.com/agnivade/levenshtein"
@@ -32,20 +32,21 @@ type Variable struct {
 // Variables lists the settings, except the column rules, whose names hold parameters.
 func Variables() []Variable { return slices.Clone(variables()) }
 
-// envconfig shows its names only to a usage template.
+// wordStart finds where envconfig splits a field's name. It shows its own names only to a text/template,
+// which would make the linker keep every method of every SDK: a third of each binary.
+var wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
+
 var variables = sync.OnceValue(func() (all []Variable) {
-	collect := func(key, field string, value reflect.Value, tag reflect.StructTag) string {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[Settings]()) {
+		tag := field.Tag
+		if field.Anonymous || !field.IsExported() || tag.Get("ignored") != "" {
+			continue
+		}
 		all = append(all, Variable{
-			Name: strings.TrimPrefix(key, Prefix), Default: tag.Get("default"), Description: tag.Get("desc"),
-			Choices: strings.Fields(tag.Get("oneof")), Boolean: strings.HasSuffix(value.Type().String(), "bool"),
-			field: field, keepEmpty: tag.Get("keepempty") != "",
+			Name: strings.ToUpper(wordStart.ReplaceAllString(field.Name, "$1${3}_$2$4")), Default: tag.Get("default"), Description: tag.Get("desc"),
+			Choices: strings.Fields(tag.Get("oneof")), Boolean: strings.HasSuffix(field.Type.String(), "bool"),
+			field: field.Name, keepEmpty: tag.Get("keepempty") != "",
 		})
-		return ""
-	}
-	usage := template.Must(template.New("").Funcs(template.FuncMap{"collect": collect}).
-		Parse(`{{range .}}{{collect .Key .Name .Field .Tags}}{{end}}`))
-	if err := envconfig.Usaget(envconfigPrefix, &Settings{}, &strings.Builder{}, usage); err != nil {
-		panic(err)
 	}
 	return all
 })

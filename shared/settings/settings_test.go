@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/kelseyhightower/envconfig"
 )
 
 func load(t *testing.T, assignments ...string) (*Settings, error) {
@@ -15,6 +17,20 @@ func load(t *testing.T, assignments ...string) (*Settings, error) {
 		t.Setenv(name, value)
 	}
 	return Load()
+}
+
+func TestVariablesHaveTheNamesThatEnvconfigReads(t *testing.T) {
+	var theirs strings.Builder
+	if err := envconfig.Usagef(envconfigPrefix, &Settings{}, &theirs, "{{range .}}{{.Key}} {{end}}"); err != nil {
+		t.Fatal(err)
+	}
+	var ours []string
+	for _, variable := range Variables() {
+		ours = append(ours, Prefix+variable.Name)
+	}
+	if want := strings.Fields(theirs.String()); !slices.Equal(ours, want) {
+		t.Errorf("got %q, want %q", ours, want)
+	}
 }
 
 func TestOnlyPrefixedVariablesCountAndEmptyOnesAreUnset(t *testing.T) {

@@ -124,3 +124,14 @@ func TestTheGuardStopsTheRecordingWithThePollersOwnRights(t *testing.T) {
 		same(t, []string{`r {"id":1} {"id":1,"name":"` + r.either("unseen and late", "unseen") + `"}`, `r {"id":2} {"id":2,"name":"unseen"}`, `d {"id":2}`}, records[12000:])
 	})
 }
+
+func TestAPollRecoversFromAnEmptiedLogWithItsOwnRights(t *testing.T) {
+	onBoth(t, func(_ *testing.T, r *rig) {
+		poller, url, _ := r.account("poller")
+		r.ready(items+"; GRANT SELECT"+r.either("", ", TRIGGER")+" ON items TO "+poller, "SOURCE="+url, "ADMIN_SOURCE="+r.suite.URL)
+		r.exec("INSERT INTO items VALUES (1, 'unseen'); TRUNCATE " + r.log("changes"))
+		r.Set("ADMIN_SOURCE=", "ON_GAP=resnapshot").Drain()
+		r.exec("INSERT INTO items VALUES (2, 'b')")
+		r.expectItems(map[int]string{1: "unseen", 2: "b"})
+	})
+}

@@ -58,7 +58,7 @@ func (r *Run) noteActivity() {
 		r.activity.Count(table.String(), *counts)
 	}
 	// The database's clock may be ahead of ours.
-	if committed := r.relaying.Progress().Committed; committed.After(r.activity.CurrentAt) && committed.Before(time.Now()) {
+	if committed := r.relaying.Progress().committed; committed.After(r.activity.CurrentAt) && committed.Before(time.Now()) {
 		r.activity.CurrentAt = committed.UTC()
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
+
+	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
 // pinnedStream fails if a destination's number of lanes is not what it was. Rows would move
@@ -18,16 +20,14 @@ type pinnedStream struct {
 	known map[string]int
 }
 
-func lanesKey(pipeline string) string { return pipeline + "/lanes" }
-
 // PinLanes returns a stream that remembers, in the store, how many lanes each destination has.
 func PinLanes(stream Stream, store Store, pipeline string) Stream {
-	return &pinnedStream{Stream: stream, store: store, key: lanesKey(pipeline)}
+	return &pinnedStream{Stream: stream, store: store, key: state.LanesKey(pipeline)}
 }
 
 // UnpinLanes accepts whatever numbers of lanes come next.
 func UnpinLanes(ctx context.Context, store Store, pipeline string) error {
-	_, err := Remove(ctx, store, lanesKey(pipeline))
+	_, err := Remove(ctx, store, state.LanesKey(pipeline))
 	return err
 }
 

@@ -65,12 +65,12 @@ type Progress struct {
 	Position string
 	// Messages counts those acknowledged, and Settled those with none unacknowledged before them.
 	Messages, Settled int64
-	// Committed is the commit time of a settled change, if there is one.
-	Committed time.Time
 	// Retrying is the error of the last request, if it had one.
 	Retrying error
 	// Doubtful says that a request got no clear answer, and so might still land.
 	Doubtful bool
+	// committed is the commit time of a settled change, if there is one.
+	committed time.Time
 }
 
 // TooLargeError is Publish's answer to a message that its stream would refuse.
@@ -272,7 +272,7 @@ func (p *Publisher) retire() {
 			p.progress.Settled++
 		}
 		if b.oldest > 0 && b.entries[b.oldest-1].Committed != 0 {
-			p.progress.Committed = time.Unix(0, b.entries[b.oldest-1].Committed)
+			p.progress.committed = time.Unix(0, b.entries[b.oldest-1].Committed)
 		}
 		if b.oldest < len(b.entries) {
 			return

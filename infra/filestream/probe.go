@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 )
 
 // Probe implements poller.Prober. It asks whether the file, or the nearest folder above it, may be written.
 func (s *Stream) Probe(_ context.Context, topic string) (poller.Destination, error) {
-	path := strings.ReplaceAll(s.path, placeholder, pathElement(topic))
+	path := naming.For(s.path, pathElement(topic))
 	for at := path; ; at = filepath.Dir(at) {
 		switch err := unix.Access(at, unix.W_OK); {
 		case err == nil:

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 )
 
 const (
-	placeholder   = "{topic}"
 	batchBytes    = 512 << 10
 	batchMessages = 1 << 16
 )
@@ -37,7 +37,7 @@ func New(path string) *Stream {
 
 // Destination creates the topic's file, or cuts a torn line off it.
 func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destination, error) {
-	path := strings.ReplaceAll(s.path, placeholder, pathElement(topic))
+	path := naming.For(s.path, pathElement(topic))
 	if err := s.file(path).prepare(ctx); err != nil {
 		return poller.Destination{}, fmt.Errorf("file stream: %w", err)
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/feeds"
+	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 )
 
@@ -55,8 +56,8 @@ func (f *files) CatchUp(ctx context.Context) (feed.Reach, error) {
 		return feed.Reach{}, err
 	}
 	paths := []string{path}
-	if strings.Contains(path, placeholder) {
-		paths, err = filepath.Glob(strings.ReplaceAll(globEscaper.Replace(path), placeholder, globEscaper.Replace(f.Prefix)+"*"))
+	if naming.PerTopic(path) {
+		paths, err = filepath.Glob(naming.For(globEscaper.Replace(path), globEscaper.Replace(f.Prefix)+"*"))
 	} else if _, err = os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		paths, err = nil, nil
 	}

@@ -1,8 +1,6 @@
 package postgres
 
 import (
-	"encoding/json"
-
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
@@ -37,11 +35,4 @@ func (c *capture) rememberHidden(r *relation, encoder *envelope.Encoder) (change
 		}
 	}
 	return changed
-}
-
-// hiddenIn reads Hidden from the source's part of a checkpoint whose log was given up.
-func hiddenIn(source json.RawMessage) map[string]map[int]string {
-	var former details
-	_ = json.Unmarshal(source, &former) // A new pipeline has none.
-	return former.Hidden
 }

@@ -102,7 +102,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	}
 	if !c.hasLog() {
 		c = s.begin(polled, epoch)
-		c.Hidden = hiddenIn(saved.Source)
+		c.Hidden = saved.Hidden()
 	}
 	c.Exposed = slices.DeleteFunc(c.Exposed, func(id string) bool { return !c.captures(id) })
 	c.tables = p.captured(c.tables)

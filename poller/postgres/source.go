@@ -68,7 +68,7 @@ type capture struct {
 func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	c = &capture{tables: slices.Clone(saved.Tables)}
 	if saved.Position == "" {
-		c.Hidden = hiddenIn(saved.Source)
+		c.Hidden = saved.Hidden()
 		return c, nil
 	}
 	if c.position, err = parsePosition(saved.Position); err != nil {

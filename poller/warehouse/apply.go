@@ -14,6 +14,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/internal/retry"
+	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -232,6 +233,6 @@ func (s *session) lost(ctx context.Context, shard string) error {
 }
 
 func (s *session) destinations(ctx context.Context) (lanes map[string]int, err error) {
-	err = load(ctx, s.Store, s.Settings.Name+"/lanes", &lanes)
+	err = load(ctx, s.Store, state.LanesKey(s.Settings.Name), &lanes)
 	return lanes, err
 }

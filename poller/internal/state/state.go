@@ -84,3 +84,6 @@ func Parse(item []byte) (State, error) {
 	}
 	return s, nil
 }
+
+// LanesKey is that of the item beside it, which holds each destination's number of lanes.
+func LanesKey(pipeline string) string { return pipeline + "/lanes" }

@@ -147,10 +147,14 @@ func (p *Publisher) send(r *request, entries []*entry) error {
 	}
 	batch := Batch{Destination: r.Name, Lane: r.lane, Messages: r.messages}
 	if len(entries) == len(r.entries) { // Otherwise a part of it may still have to follow.
+		var once sync.Once
+		defer once.Do(func() {}) // A late call must not touch the request's next use.
 		batch.Placed = func() {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.leaveLane(r)
+			once.Do(func() {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				p.leaveLane(r)
+			})
 		}
 	}
 	ctx, cancel := context.WithTimeout(p.sendCtx, requestTimeout)

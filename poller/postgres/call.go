@@ -41,6 +41,7 @@ func (c *call) run(ctx context.Context, d *decoder) error {
 	changes.Binary = true
 	began := time.Now()
 	defer func() { c.took += time.Since(began) }()
+	// Decoding empties the session's caches, after which the function is quicker to plan than its view.
 	return c.db.Run(ctx, func(index int, result *pgconn.ResultReader) error {
 		more := result.NextRow()
 		if index == 1 && c.decoded != nil {
@@ -61,7 +62,7 @@ func (c *call) run(ctx context.Context, d *decoder) error {
 			return c.restart.UnmarshalText(result.Values()[0])
 		}
 		return nil
-	}, pg.Query(watchClient), changes, pg.Query(`SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = $1`, c.slot))
+	}, pg.Query(watchClient), changes, pg.Query(`SELECT restart_lsn FROM pg_get_replication_slots() WHERE slot_name = $1`, c.slot))
 }
 
 // callOnce makes a call on the main connection.

@@ -76,7 +76,7 @@ func (r *reader) extendChain(source string, latest pg.LSN, lastLimit int) {
 		defer close(l.done)
 		var confirmed pg.LSN
 		if former != "" {
-			l.err = l.db.Exec(c.ctx, dropSlot(former))
+			l.err = l.db.Exec(c.ctx, dropTemporary(former))
 		}
 		if l.err == nil {
 			confirmed, l.err = copySlot(c.ctx, l.db, source, l.slot)

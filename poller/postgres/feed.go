@@ -103,6 +103,9 @@ func (r *reader) look(ctx context.Context) error {
 	if err := r.refresh(ctx); err != nil {
 		return err
 	}
+	if err := r.decoder.relations.prime(ctx); err != nil {
+		return err
+	}
 	r.run.Hold(vouched)
 	r.feed.nextLook = time.Now().Add(max(lookInterval, lookShare*time.Since(began)))
 	return nil

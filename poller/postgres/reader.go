@@ -55,7 +55,9 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 		err = r.refresh(ctx)
 	}
 	if err == nil && r.feed == nil && r.wantsFeed() {
-		err = r.startFeed(ctx)
+		if err = r.decoder.relations.prime(ctx); err == nil {
+			err = r.startFeed(ctx)
+		}
 	}
 	if err != nil {
 		return false, err
@@ -66,10 +68,8 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 	if r.end, err = r.safeEnd(ctx); err != nil {
 		return false, err
 	}
-	if r.end > r.position.lsn {
-		if err := r.decode(ctx); err != nil {
-			return false, err
-		}
+	if err := r.decode(ctx); err != nil {
+		return false, err
 	}
 	if caughtUp = r.position.lsn >= r.status.Flushed; caughtUp {
 		r.closeChain(ctx)
@@ -109,7 +109,8 @@ func (r *reader) refresh(ctx context.Context) error {
 	}
 	r.Unseen = slices.DeleteFunc(r.Unseen, func(xid uint32) bool { return !slices.Contains(st.Running, xid) })
 	r.describe()
-	return r.decoder.relations.refresh(ctx)
+	r.decoder.relations.expire()
+	return nil
 }
 
 func (r *reader) describe() {
@@ -117,13 +118,18 @@ func (r *reader) describe() {
 	r.run.Describe(checkpoint.Tables, checkpoint.Source)
 }
 
-// decode publishes the result of one call.
+// decode publishes the result of one call, if there is anything to read.
 func (r *reader) decode(ctx context.Context) error {
-	if r.chain == nil && r.wantsChain() {
+	unread := r.end > r.position.lsn
+	if unread && r.chain == nil && r.wantsChain() {
 		if err := r.alignSlot(ctx); err != nil {
 			return err
 		}
 		r.startChain(ctx)
+	}
+	// The server decodes meanwhile, if a chain has started.
+	if err := r.decoder.relations.prime(ctx); err != nil || !unread {
+		return err
 	}
 	if r.chain != nil {
 		if followed, err := r.followChain(ctx); followed || err != nil {

@@ -38,14 +38,17 @@ type relation struct {
 	partialOldRows bool
 }
 
-// refresh starts a read. The first with anything to decode loads the catalog on the main
-// connection, so that most runs need no second one. Column rules are checked even with
-// nothing to decode, since a snapshot may follow.
-func (rs *relations) refresh(ctx context.Context) error {
+// expire starts a read.
+func (rs *relations) expire() {
 	rs.fresh = false
 	for _, r := range rs.known {
 		r.ignored = false
 	}
+}
+
+// prime loads the catalog on the main connection, in the first read with anything to decode, so that most runs
+// need no second one. Column rules are checked even with nothing to decode, since a snapshot may follow.
+func (rs *relations) prime(ctx context.Context) error {
 	if rs.catalog != nil || rs.status.Flushed <= rs.position.lsn && !rs.encoder.HasRules() {
 		return nil
 	}

@@ -130,9 +130,14 @@ func (r *reader) awaitGone(ctx context.Context, copyName string) {
 	ctx, cancel := context.WithTimeout(ctx, pg.CloseTimeout)
 	defer cancel()
 	// If the connection was lost, its backend is still ending, and drops the copy itself.
-	_ = awaitSlot(ctx, copyName, func() error { return r.main.Exec(ctx, dropSlot(copyName)) })
+	_ = awaitSlot(ctx, copyName, func() error { return r.main.Exec(ctx, dropTemporary(copyName)) })
 }
 
 func dropSlot(name string) pg.Statement {
 	return pg.Query(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()`, name)
+}
+
+// dropTemporary needs no look at the database, since a copy's name is random.
+func dropTemporary(name string) pg.Statement {
+	return pg.Query(`SELECT pg_drop_replication_slot(slot_name) FROM pg_get_replication_slots() WHERE slot_name = $1`, name)
 }

@@ -73,6 +73,7 @@ func TestTheOutboxRoutesInsertsOnly(t *testing.T) {
 	want(t, r.after(), message)
 	r.wantWarning("only inserts are published")
 	r.Set("OUTBOX_ROUTE_BY_FIELD=nothing").Fails(2, "setup", "nothing")
+	r.Set("OUTBOX_ROUTE_BY_FIELD=", "OUTBOX_TABLE_FIELD_EVENT_KEY=nowhere").Fails(2, "setup", `names the column "nowhere"`)
 }
 
 func TestATransformFollowsARenamedTable(t *testing.T) {

@@ -26,7 +26,7 @@ const captureSchema = `{"type":"record","name":"EventData","namespace":"Microsof
 
 const partitions = 3
 
-// capture stands in for Event Hubs Capture.
+// capture stands in for Event Hubs Capture. It writes with another Avro library than the product reads with.
 type capture struct {
 	t       *testing.T
 	hubs    *testbed.EventHubs

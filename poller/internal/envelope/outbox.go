@@ -24,7 +24,7 @@ func (e *Encoder) compileOutbox(t *Table) (_ form, err error) {
 	find := func(setting, name string) *field {
 		found, findErr := t.find("OUTBOX_"+setting, name)
 		if findErr != nil {
-			err, found = findErr, &field{}
+			err, found = findErr, &field{schema: &values.Schema{}}
 		}
 		return found
 	}

@@ -25,7 +25,7 @@ import (
 const (
 	oldestVersion = 13
 	// readBytes spares most of the system calls that the driver's own small buffer makes for a large result.
-	readBytes      = 128 << 10
+	readBytes      = 64 << 10
 	connectTimeout = 10 * time.Second
 	// serverGrace lets the client's deadline pass before the server's, which is there for a client that was killed.
 	serverGrace = 250 * time.Millisecond

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	only    = flag.String("only", "", "run only the benchmarks whose names start with this: idle, linger, backlog (or backlog/plain and its kin), snapshot, sqlserver, streams, triggers or warehouse")
+	only    = flag.String("only", "", "run only the benchmarks whose names start with this: idle, linger, backlog (or backlog/plain and its kin), snapshot, sqlserver, triggers, warehouse or streams")
 	rows    = flag.Int("rows", 1_000_000, "rows of a backlog; the large snapshot has ten times as many")
 	repeats = flag.Int("repeats", 3, "runs of each, of which the median counts")
 )
@@ -49,10 +49,11 @@ func main() {
 	rig.Main(testbed.PostgresOptions{Settings: map[string]string{"max_wal_size": "16GB", "autovacuum": "off"}}, func(ctx context.Context, r *rig.Rig) error {
 		b := &bench{Rig: r}
 		fmt.Printf("Postgres %d, %d cores, %s/%s\n", r.Server.Version, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH)
+		// streams comes last. It runs in this process, from whose peak memory that of every later child would start.
 		for _, benchmark := range []struct {
 			name string
 			run  func(context.Context) error
-		}{{"idle", b.idle}, {"linger", b.lingering}, {"backlog", b.backlogs}, {"snapshot", b.snapshots}, {"sqlserver", b.sqlServer}, {"streams", b.streams}, {"triggers", b.triggers}, {"warehouse", b.warehouse}} {
+		}{{"idle", b.idle}, {"linger", b.lingering}, {"backlog", b.backlogs}, {"snapshot", b.snapshots}, {"sqlserver", b.sqlServer}, {"triggers", b.triggers}, {"warehouse", b.warehouse}, {"streams", b.streams}} {
 			if group, _, _ := strings.Cut(*only, "/"); strings.HasPrefix(benchmark.name, group) {
 				if err := benchmark.run(ctx); err != nil {
 					return err

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
-	"runtime/debug"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
+	"github.com/rowferry/rowferry/poller/sqlserver"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
@@ -76,9 +75,9 @@ func with[T any](ctx context.Context, in *Invocation, use func(*parts) (T, error
 	defer func() { err = errors.Join(err, p.Store.Close()) }()
 	if in.Settings.Stream.Scheme != "file" {
 		p.Stream = poller.PinLanes(p.Stream, p.Store, in.Settings.Name)
-	} else if os.Getenv("GOGC") == "" {
-		// Without an SDK there is little garbage, and it need not double a heap that is mostly buffers.
-		debug.SetGCPercent(25)
+	} else if _, allocates := source.(*sqlserver.Source); !allocates {
+		// A cloud's SDK and SQL Server's driver make so much garbage that this would slow them.
+		defer collectEagerly()()
 	}
 	if in.openOverflow != nil {
 		if p.Overflow, err = in.openOverflow(ctx); err != nil {

@@ -125,22 +125,21 @@ func (b *sourceBlock) append(dst []byte, ev *event) []byte {
 	if len(ev.Details) == 0 {
 		dst = append(dst, b.noDetails...)
 	}
-	for i, detail := range ev.Details {
-		if detail == nil {
-			dst = append(dst, b.nulls[slotDetails+i]...)
-		} else {
-			dst = append(append(dst, b.labels[slotDetails+i]...), detail...)
-		}
-	}
+	dst = b.appendMembers(dst, slotDetails, ev.Details)
 	return append(append(append(dst, `,"position":"`...), ev.position...), b.tail...)
 }
 
 func (b *sourceBlock) appendSlots(dst []byte, from, to int) []byte {
-	for i := from; i < to; i++ {
-		if b.slots[i] == nil {
-			dst = append(dst, b.nulls[i]...)
+	return b.appendMembers(dst, from, b.slots[from:to])
+}
+
+// appendMembers writes consecutive fields with their labels, starting at the slot first.
+func (b *sourceBlock) appendMembers(dst []byte, first int, members [][]byte) []byte {
+	for i, value := range members {
+		if value == nil {
+			dst = append(dst, b.nulls[first+i]...)
 		} else {
-			dst = append(append(dst, b.labels[i]...), b.slots[i]...)
+			dst = append(append(dst, b.labels[first+i]...), value...)
 		}
 	}
 	return dst

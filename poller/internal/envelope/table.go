@@ -225,6 +225,7 @@ func appendRow(dst []byte, fields []field, row []Value, partial bool) (_ []byte,
 	dst = append(dst, '{')
 	for i := range fields {
 		f := &fields[i]
+		// This is appendValue written out, since the compiler does not inline it and it runs for every value.
 		if dst = append(dst, f.label...); row[f.column].Kind != Present {
 			dst = append(dst, f.absent(row[f.column].Kind, partial)...)
 		} else if dst, err = f.append(dst, row[f.column].Text); err != nil {
@@ -269,17 +270,17 @@ func (t *Table) find(setting, name string) (*field, error) {
 // saveShape comes before a shape's first event reaches the stream, so that a consumer can always look it up.
 // A log may hold the first changes of many tables, whose saves go on side by side.
 func (e *Encoder) saveShape(ctx context.Context, ev *event) error {
-	t, store, pipeline := ev.table, e.out.Store, e.settings.Name
-	name, shape := t.Name, t.unsaved
+	t := ev.table
+	key, shape := events.ShapeKey(e.settings.Name, unquote(t.versionJSON)), t.unsaved
 	save := func(ctx context.Context) error {
-		err := poller.Swap(ctx, store, events.ShapeKey(pipeline, shape.Fingerprint()), func(stored []byte) ([]byte, error) {
+		err := poller.Swap(ctx, e.out.Store, key, func(stored []byte) ([]byte, error) {
 			if stored != nil {
 				return stored, nil
 			}
 			return marshal(shape), nil
 		})
 		if err != nil {
-			return fmt.Errorf("saving the shape of %s: %w", name, err)
+			return fmt.Errorf("saving the shape of %s: %w", t.Name, err)
 		}
 		return nil
 	}

@@ -16,27 +16,6 @@ import (
 // idlePatience is how long a slot may stay busy before it counts as someone else's.
 const idlePatience = 3 * time.Second
 
-// Find implements poller.Provisioner.
-func (s *Source) Find(ctx context.Context, epoch string) (*poller.Found, error) {
-	st, err := s.inspectIdle(ctx, &s.main)
-	if err != nil || st.Slot == nil {
-		return nil, err
-	}
-	slot, publication := s.settings.SlotName, s.settings.PublicationName
-	if st.Slot.Lost {
-		return nil, &poller.GapError{Reason: fmt.Sprintf("the server has invalidated the replication slot %s", slot)}
-	}
-	if st.Publication == nil {
-		return nil, fmt.Errorf("the replication slot %s exists, but the publication %s does not, and a slot cannot be read with a publication made after it: "+
-			"set ROWFERRY_PUBLICATION_NAME to the slot's own, or drop the slot with SELECT pg_drop_replication_slot('%[1]s')", slot, publication)
-	}
-	c := s.begin(st, epoch)
-	if err := c.reconcile(st, s.settings, func(string) {}); err != nil {
-		return nil, err
-	}
-	return &poller.Found{Checkpoint: c.checkpoint(), Ours: st.Publication.Ours}, nil
-}
-
 // begin makes a checkpoint, without tables, at the slot's own position.
 func (s *Source) begin(st *status, epoch string) *capture {
 	return &capture{
@@ -197,67 +176,4 @@ func (s *Source) prompt(ctx context.Context) (stop func()) {
 		cancel()
 		prompter.Wait()
 	}
-}
-
-// DropLog implements poller.Provisioner.
-func (s *Source) DropLog(ctx context.Context, _ bool) error {
-	return dropSlotWhenIdle(ctx, &s.main, s.settings.SlotName)
-}
-
-func dropSlotWhenIdle(ctx context.Context, db *pg.Session, name string) error {
-	busyCtx, cancel := context.WithTimeout(ctx, 2*idlePatience)
-	defer cancel()
-	if err := awaitSlot(busyCtx, name, func() error { return db.Exec(ctx, dropSlot(name)) }); err != nil {
-		return fmt.Errorf("dropping the replication slot %s: %w", name, err)
-	}
-	return nil
-}
-
-// Teardown implements poller.Provisioner.
-func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.Checkpoint, ownsLog bool) error {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return err
-	}
-	if !c.hasLog() {
-		c.Slot, c.Publication = s.settings.SlotName, s.settings.PublicationName
-	}
-	holder := &s.admin
-	if c.OnStandby {
-		holder = &s.main
-	}
-	st, err := s.inspectNamed(ctx, holder, c.Slot, c.Publication)
-	if err != nil {
-		return err
-	}
-	if c.hasLog() && !c.describes(st) {
-		out.Warn(fmt.Sprintf("the checkpoint belonged to another server or database. If that still exists, drop its slot %s, which keeps WAL for ever", c.Slot))
-		return nil
-	}
-	if st.Standby && !c.OnStandby && c.hasLog() {
-		return errStandby
-	}
-	ours := st.Publication != nil && st.Publication.Ours
-	switch {
-	case st.Slot == nil || st.checkSlot(c.Slot) != nil:
-	case ownsLog || ours && !c.hasLog():
-		err := dropSlotWhenIdle(ctx, holder, c.Slot)
-		if pg.HasState(err, pg.InsufficientPrivilege) {
-			err = dropSlotWhenIdle(ctx, &s.main, c.Slot)
-		}
-		if err != nil {
-			return err
-		}
-	default:
-		out.Warn(fmt.Sprintf("the replication slot %s stays, because setup did not make it. Unless something reads it, it will fill the database's disk: drop it with `rowferry teardown --drop-adopted`", c.Slot))
-		return nil
-	}
-	drop := "DROP PUBLICATION IF EXISTS " + pg.Identifier(c.Publication)
-	if ours {
-		return s.alterPublication(ctx, []string{drop})
-	}
-	if st.Publication != nil {
-		out.Warn("the publication stays, because setup did not make it. To remove it: " + drop)
-	}
-	return nil
 }

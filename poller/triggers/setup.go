@@ -118,20 +118,6 @@ func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []
 	return tables
 }
 
-// Find implements poller.Provisioner. A log that no setup has finished is none to resume from.
-func (s *Source) Find(ctx context.Context, epoch string) (*poller.Found, error) {
-	log, err := s.db.state(ctx)
-	if err != nil || log.Generation == "" {
-		return nil, err
-	}
-	c := &capture{}
-	c.start(log, epoch, s.settings)
-	if err := s.checkContinuity(ctx, c, log); err != nil {
-		return nil, err
-	}
-	return &poller.Found{Checkpoint: c.checkpoint(), Ours: true}, nil
-}
-
 func (s *Source) checkContinuity(ctx context.Context, c *capture, log *logState) error {
 	if err := c.checkLog(log, s.settings); err != nil {
 		return err
@@ -267,45 +253,4 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	}
 	script, err := s.db.script(ctx, p)
 	return heading + script, err
-}
-
-// DropLog implements poller.Provisioner.
-func (s *Source) DropLog(ctx context.Context, recovering bool) error {
-	if err := s.db.discard(ctx, recovering); err != nil {
-		return fmt.Errorf("discarding the trigger log %s: %w", logName(s.settings), err)
-	}
-	return nil
-}
-
-// Teardown implements poller.Provisioner. The triggers go first, since writes fail while they have no log.
-func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.Checkpoint, _ bool) error {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return err
-	}
-	log, err := s.db.state(ctx)
-	if err != nil {
-		return err
-	}
-	switch {
-	case !c.hasLog():
-	case c.Log != logName(s.settings):
-		return c.checkLog(log, s.settings)
-	case c.elsewhere(log), log.Generation != "" && log.Generation != c.Generation:
-		out.Warn(fmt.Sprintf("the checkpoint belonged to another trigger log than this database's, so nothing here is dropped. Wherever a %s is left over, run teardown again: its triggers fill it for ever", c.Log))
-		return nil
-	}
-	l, err := s.db.listAsAdmin(ctx)
-	if err != nil {
-		return err
-	}
-	var steps []step
-	for i := range l.Tables {
-		steps = append(steps, s.db.detach(&l.Tables[i]))
-	}
-	removal, err := s.db.dropLog(ctx)
-	if err != nil {
-		return err
-	}
-	return s.applyAll(ctx, append(steps, removal...))
 }

@@ -1,0 +1,49 @@
+package sqlserver
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
+)
+
+// Find implements poller.Provisioner. The server keeps no reader's position.
+func (s *Source) Find(context.Context, string) (*poller.Found, error) { return nil, nil }
+
+// DropLog implements poller.Provisioner. Change tables need no renewing, and others may read them.
+func (s *Source) DropLog(context.Context, bool) error { return nil }
+
+// Teardown implements poller.Provisioner. An instance's name says whether this pipeline made it.
+func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.Checkpoint, _ bool) error {
+	c, err := parseCheckpoint(saved)
+	if err != nil {
+		return err
+	}
+	st, err := s.admin.inspect(ctx, look{})
+	if err != nil {
+		return err
+	}
+	if c.hasLog() && st.database != c.Database {
+		out.Warn(fmt.Sprintf("the checkpoint belonged to the database %s, whose capture instances stay", c.Database))
+		return nil
+	}
+	var left []string
+	for _, table := range st.tables {
+		for _, in := range table.instances {
+			if !owns(s.settings, table, in) {
+				if slices.Contains(c.tableIDs(), table.id) {
+					left = append(left, in.name)
+				}
+			} else if err := s.administer(ctx, disableTable(table, in)); err != nil {
+				return err
+			}
+		}
+	}
+	if len(left) > 0 {
+		out.Warn("these capture instances stay, because this pipeline did not make them: " + wording.ListSome(left))
+	}
+	return nil
+}

@@ -45,6 +45,7 @@ type step struct {
 
 func newDecoder(r *reader) *decoder {
 	d := &decoder{reader: r, relations: relations{reader: r, known: map[uint32]*relation{}}}
+	d.message.charset, d.held.message.charset = r.main.Charset, r.main.Charset
 	d.change.Details = make([][]byte, pg.DetailCount)
 	return d
 }

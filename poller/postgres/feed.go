@@ -54,6 +54,9 @@ func (r *reader) wantsFeed() bool {
 
 // startFeed leaves the run to SQL calls if the server, or something before it, refuses.
 func (r *reader) startFeed(ctx context.Context) error {
+	if err := r.main.LoadCharset(ctx); err != nil {
+		return err
+	}
 	if r.dropCopy(ctx); r.position != r.start {
 		if err := r.alignSlot(ctx); err != nil {
 			return err

@@ -44,6 +44,8 @@ type message struct {
 	keyOnly  bool
 
 	oldBuffer, newBuffer []envelope.Value
+	// charset is nil if the database is in UTF8.
+	charset *pg.Charset
 }
 
 // postgresEpoch is 2000-01-01, in Unix microseconds.
@@ -80,7 +82,29 @@ func (m *message) parse(data []byte) error {
 	if in.bad || len(in.rest) > 0 {
 		return errMalformed
 	}
+	if m.charset != nil {
+		m.convert()
+	}
 	return nil
+}
+
+func (m *message) convert() {
+	switch c := m.charset; m.kind {
+	case originMessage:
+		m.origin = c.Decode(m.origin)
+	case relationMessage:
+		l := &m.layout
+		l.Name.Schema, l.Name.Name = c.DecodeString(l.Name.Schema), c.DecodeString(l.Name.Name)
+		for i := range l.Columns {
+			l.Columns[i].Name = c.DecodeString(l.Columns[i].Name)
+		}
+	default:
+		for _, row := range [][]envelope.Value{m.old, m.new} {
+			for i := range row {
+				row[i].Text = c.Decode(row[i].Text)
+			}
+		}
+	}
 }
 
 func (m *message) parseTuples(in *input) {

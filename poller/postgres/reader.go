@@ -121,6 +121,11 @@ func (r *reader) describe() {
 // decode publishes the result of one call, if there is anything to read.
 func (r *reader) decode(ctx context.Context) error {
 	unread := r.end > r.position.lsn
+	if unread {
+		if err := r.main.LoadCharset(ctx); err != nil {
+			return err
+		}
+	}
 	if unread && r.chain == nil && r.wantsChain() {
 		if err := r.alignSlot(ctx); err != nil {
 			return err

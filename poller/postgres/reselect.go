@@ -101,7 +101,7 @@ func (d *decoder) applyReading(ctx context.Context, steps []heldStep) ([]heldSte
 		expected := slices.EqualFunc(rows.FieldDescriptions(), steps[0].fields, sameField)
 		var row [][]byte
 		if rows.NextRow() {
-			row = rows.Values()
+			row = d.side.Values(rows)
 		} else if _, err := rows.Close(); err != nil {
 			return nil //nolint:nilerr // run reports it. The row has not gone, so it gets no placeholder.
 		}

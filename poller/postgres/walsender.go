@@ -29,9 +29,13 @@ func (w *walSender) open(ctx context.Context, slot, copyName string) (confirmed 
 	if err := w.Open(ctx); err != nil {
 		return 0, err
 	}
+	pins := pg.PinValues(false)
+	if w.Charset != nil {
+		pins += pg.Unconverted(false)
+	}
 	// The timeout ends the connection of a client that froze. Slot names need no quoting.
 	results, err := w.Conn.Exec(ctx, fmt.Sprintf(`%s, set_config('wal_sender_timeout', '60s', false);
-		SELECT lsn FROM pg_copy_logical_replication_slot('%s', '%s', true)`, pg.PinValues(false), slot, copyName)).ReadAll()
+		SELECT lsn FROM pg_copy_logical_replication_slot('%s', '%s', true)`, pins, slot, copyName)).ReadAll()
 	if err != nil {
 		return 0, err
 	}
@@ -41,6 +45,10 @@ func (w *walSender) open(ctx context.Context, slot, copyName string) (confirmed 
 }
 
 func (w *walSender) start(ctx context.Context, copyName, publication string, from pg.LSN) error {
+	publication, err := w.Charset.Encode(publication)
+	if err != nil {
+		return err
+	}
 	w.Conn.Frontend().Send(&pgproto3.Query{String: fmt.Sprintf(`START_REPLICATION SLOT "%s" LOGICAL %s (proto_version '1', publication_names '%s')`,
 		copyName, from, strings.ReplaceAll(pg.Identifier(publication), "'", "''"))})
 	if err := w.Conn.Frontend().Flush(); err != nil {

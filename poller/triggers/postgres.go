@@ -95,7 +95,7 @@ func (p *postgresEngine) state(ctx context.Context) (*logState, error) {
 func (p *postgresEngine) rows(ctx context.Context, visit func([][]byte) error, statements ...pg.Statement) error {
 	return p.main.Run(ctx, func(index int, result *pgconn.ResultReader) error {
 		for index > 0 && result.NextRow() {
-			if err := visit(result.Values()); err != nil {
+			if err := visit(p.main.Values(result)); err != nil {
 				return err
 			}
 		}
@@ -121,6 +121,9 @@ func (p *postgresEngine) stamp(ctx context.Context, generation string, b batch) 
 }
 
 func (p *postgresEngine) entries(ctx context.Context, spans []span, visit func([][]byte) error) error {
+	if err := p.main.LoadCharset(ctx); err != nil {
+		return err
+	}
 	var statements []pg.Statement
 	for _, s := range spans {
 		statements = append(statements, p.query(`SELECT id, (date_part('epoch', at) * 1e6)::bigint, op, relation, layout, xid, old_row, new_row

@@ -34,7 +34,7 @@ func expect(p *harness.Pipeline, want ...string) {
 	}
 }
 
-func says(t *testing.T, text string, phrases ...string) {
+func says(t testing.TB, text string, phrases ...string) {
 	t.Helper()
 	for _, phrase := range phrases {
 		if !strings.Contains(strings.Join(strings.Fields(text), " "), phrase) {

@@ -69,6 +69,9 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN) (
 	if t.database, err = s.Server.AwaitReplay(ctx, t.db, floor, PausePatience); err != nil {
 		return nil, err
 	}
+	if err := t.db.LoadCharset(ctx); err != nil {
+		return nil, err
+	}
 	if t.catalog, err = LoadCatalog(ctx, t.db, s.Publication, []string{table.ID}); err != nil {
 		return nil, err
 	}
@@ -214,7 +217,7 @@ func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, publi
 			return err
 		}
 		for result.NextRow() {
-			row := result.Values()
+			row := t.db.Values(result)
 			if err := t.publish(ctx, row); err != nil {
 				return err
 			}
@@ -308,7 +311,7 @@ func (t *chunkedTable) run(ctx context.Context, visit func(*pgconn.ResultReader)
 func (t *chunkedTable) rows(ctx context.Context, st Statement) (all [][]string, err error) {
 	err = t.run(ctx, func(result *pgconn.ResultReader) error {
 		for result.NextRow() {
-			all = append(all, Texts(result.Values()))
+			all = append(all, Texts(t.db.Values(result)))
 		}
 		return nil
 	}, st)

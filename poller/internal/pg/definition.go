@@ -1,6 +1,7 @@
 package pg
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -131,9 +132,15 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 	var names []settings.TableName
 	var tables []*envelope.Table
 	for _, table := range cat.Tables {
-		compiled, err := encoder.Compile(c.DefinePresent(s, cat, table))
-		if err != nil {
+		definition := c.DefinePresent(s, cat, table)
+		compiled, err := encoder.Compile(definition)
+		if err = cmp.Or(err, checkName(table.String())); err != nil {
 			return err
+		}
+		for i, column := range definition.Columns {
+			if err := checkName(envelope.Qualify(table.TableName, column.Name)); err != nil && compiled.Reads(i) {
+				return err
+			}
 		}
 		names, tables = append(names, table.TableName), append(tables, compiled)
 		if !compiled.Keyed() {

@@ -2,6 +2,7 @@ package pg
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -41,6 +42,7 @@ const (
 	LockNotAvailable      = "55P03"
 	TooManySlots          = "53400"
 	NotSupported          = "0A000"
+	untranslatable        = "22P05"
 )
 
 // Connector returns a new configuration for each connection, so that a token can be fresh.
@@ -92,6 +94,10 @@ type Session struct {
 	Connect Connector
 	Conn    *pgconn.PgConn
 	Version int
+	// Charset is nil if the database is in UTF8.
+	Charset *Charset
+	// converting is that of the statements under way, or nil if the server converts their text.
+	converting *Charset
 }
 
 // Statement is SQL with its parameters.
@@ -111,6 +117,11 @@ func PinValues(local bool) string {
 	return fmt.Sprintf(`SELECT set_config('DateStyle', 'ISO, YMD', %[1]t), set_config('TimeZone', 'UTC', %[1]t),
 	set_config('IntervalStyle', 'iso_8601', %[1]t), set_config('extra_float_digits', '3', %[1]t),
 	set_config('bytea_output', 'hex', %[1]t), set_config('lc_monetary', 'C', %[1]t)`, local)
+}
+
+// Unconverted ends a SELECT like PinValues's, and has the server send and take text as it is stored.
+func Unconverted(local bool) string {
+	return fmt.Sprintf(", set_config('client_encoding', '%s', %t)", sqlASCII, local)
 }
 
 // A statement's timeout does not end a backend that waits to write to a frozen client, but that of TCP does.
@@ -136,6 +147,7 @@ func (s *Session) Open(ctx context.Context) error {
 	if s.Conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
 		return interruption(ctx, fmt.Errorf("cannot connect to the database; check its URL, and that it can be reached from here: %w", err))
 	}
+	s.Charset = charsetNamed(s.Conn.ParameterStatus("server_encoding"))
 	version := s.Conn.ParameterStatus("server_version")
 	if _, _ = fmt.Sscanf(version, "%d", &s.Version); s.Version < oldestVersion {
 		s.Close()
@@ -145,7 +157,7 @@ func (s *Session) Open(ctx context.Context) error {
 }
 
 // Run sends statements as one transaction in one round trip, and shows each result to visit.
-// The values of a row are valid until the next. If visit fails, the connection is closed.
+// It takes a row's text from Values, which is valid until the next. If visit fails, the connection is closed.
 func (s *Session) Run(ctx context.Context, visit func(index int, rows *pgconn.ResultReader) error, statements ...Statement) error {
 	if err := s.Open(ctx); err != nil {
 		return err
@@ -157,8 +169,13 @@ func (s *Session) Run(ctx context.Context, visit func(index int, rows *pgconn.Re
 	var batch pgconn.Batch
 	// A role may default to a level at which all statements would share the first one's snapshot.
 	prelude := []Statement{Query("SET TRANSACTION ISOLATION LEVEL READ COMMITTED"), Query(pinned, Milliseconds(timeout))}
+	if s.converting = nil; s.Charset.loaded() {
+		s.converting, prelude[1].SQL = s.Charset, pinned+Unconverted(true)
+	}
 	for _, st := range slices.Concat([]Statement{Query("BEGIN")}, prelude, statements, []Statement{Query("COMMIT")}) {
-		st.addTo(&batch)
+		if err := st.addTo(&batch, s.converting); err != nil {
+			return err
+		}
 	}
 	results := s.Conn.ExecBatch(ctx, &batch)
 	for index := -1 - len(prelude); results.NextResult(); index++ {
@@ -175,6 +192,9 @@ func (s *Session) Run(ctx context.Context, visit func(index int, rows *pgconn.Re
 		_, _ = rows.Close() // results.Close reports the error.
 	}
 	err := results.Close()
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		failure.Message = printable(s.converting.DecodeString(failure.Message))
+	}
 	if err != nil && s.Conn.IsClosed() {
 		err = retry.Disconnected(err)
 	} else if err != nil && s.Conn.Exec(ctx, "ROLLBACK").Close() != nil {
@@ -183,9 +203,26 @@ func (s *Session) Run(ctx context.Context, visit func(index int, rows *pgconn.Re
 	return interruption(ctx, err)
 }
 
-func (st Statement) addTo(batch *pgconn.Batch) {
+// Values returns the present row of a result of Run, in UTF-8.
+func (s *Session) Values(rows *pgconn.ResultReader) [][]byte {
+	row := rows.Values()
+	if s.converting != nil {
+		for i := range row {
+			row[i] = s.converting.Decode(row[i])
+		}
+	}
+	return row
+}
+
+func (st Statement) addTo(batch *pgconn.Batch, charset *Charset) (err error) {
+	if st.SQL, err = charset.Encode(st.SQL); err != nil {
+		return err
+	}
 	args := make([][]byte, len(st.Args))
 	for i, arg := range st.Args {
+		if arg, err = charset.Encode(arg); err != nil {
+			return err
+		}
 		args[i] = append([]byte{}, arg...)
 	}
 	var formats []int16
@@ -193,6 +230,7 @@ func (st Statement) addTo(batch *pgconn.Batch) {
 		formats = []int16{pgx.BinaryFormatCode}
 	}
 	batch.ExecParams(st.SQL, args, st.Types, nil, formats)
+	return nil
 }
 
 // Exec is Run for statements without results.
@@ -202,11 +240,25 @@ func (s *Session) Exec(ctx context.Context, statements ...Statement) error {
 
 // Read unmarshals each statement's single value, which is JSON, into the same destination.
 func (s *Session) Read(ctx context.Context, destination any, statements ...Statement) error {
+	err := s.read(ctx, destination, statements...)
+	if HasState(err, untranslatable) && s.Charset != nil && s.converting == nil {
+		if err = s.LoadCharset(ctx); err == nil {
+			err = s.read(ctx, destination, statements...)
+		}
+	}
+	return err
+}
+
+func (s *Session) read(ctx context.Context, destination any, statements ...Statement) error {
 	return s.Run(ctx, func(_ int, rows *pgconn.ResultReader) error {
 		if !rows.NextRow() || rows.Values()[0] == nil {
 			return nil
 		}
-		return json.Unmarshal(rows.Values()[0], destination)
+		text := s.Values(rows)[0]
+		if s.converting != nil {
+			text = bytes.ReplaceAll(text, []byte(escape), []byte(`\u0000`))
+		}
+		return json.Unmarshal(text, destination)
 	}, statements...)
 }
 
@@ -263,8 +315,14 @@ func Texts(values [][]byte) []string {
 // Milliseconds is a duration as the server's settings take it.
 func Milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
 
-// Identifier quotes a name.
-func Identifier(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
+// Identifier quotes a name. It keeps what a Charset has escaped.
+func Identifier(parts ...string) string {
+	quoted := make([]string, len(parts))
+	for i, part := range parts {
+		quoted[i] = `"` + strings.ReplaceAll(part, `"`, `""`) + `"`
+	}
+	return strings.Join(quoted, ".")
+}
 
 // TableIdentifier quotes a table's name.
 func TableIdentifier(name settings.TableName) string { return Identifier(name.Schema, name.Name) }

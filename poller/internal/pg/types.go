@@ -18,6 +18,7 @@ type Types struct {
 	declared map[ColumnType]string
 	byOID    map[uint32]catalogType
 	codecs   map[ColumnType]*values.Codec
+	charset  *Charset
 }
 
 type catalogType struct {
@@ -69,6 +70,7 @@ func (t *Types) LoadTypes(ctx context.Context, db *Session, columns []LayoutColu
 	for i, declared := range answer.Declared {
 		t.declared[ColumnType{ids[i], modifiers[i]}] = declared
 	}
+	t.charset = db.Charset
 	clear(t.codecs) // What they were made from may have been read anew.
 	return nil
 }
@@ -77,6 +79,9 @@ func (t *Types) LoadTypes(ctx context.Context, db *Session, columns []LayoutColu
 func (t *Types) codec(column ColumnType, modes values.Modes) *values.Codec {
 	if t.codecs[column] == nil {
 		t.codecs[column] = new(values.ForPostgres(t.resolve(column), modes))
+		if t.charset != nil {
+			*t.codecs[column] = refusingBadBytes(*t.codecs[column], t.charset.name)
+		}
 	}
 	return t.codecs[column]
 }

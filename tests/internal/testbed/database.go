@@ -35,10 +35,22 @@ var sharedPostgres = sync.OnceValues(func() (*Postgres, error) {
 // It is dropped, with its slots, when the test ends.
 func NewDatabase(t testing.TB) *Database {
 	t.Helper()
+	return newSharedDatabase(t, "")
+}
+
+// NewEncodedDatabase is NewDatabase in another encoding than UTF8, which its Pool speaks too.
+func NewEncodedDatabase(t testing.TB, encoding string) *Database {
+	t.Helper()
+	return newSharedDatabase(t, " TEMPLATE template0 ENCODING "+encoding)
+}
+
+func newSharedDatabase(t testing.TB, options string) *Database {
+	t.Helper()
 	requireMain(t)
 	server, err := sharedPostgres()
 	Must(t, err)
-	database := server.NewDatabase(t)
+	database, err := server.createDatabase(t.Context(), options)
+	Must(t, err)
 	t.Cleanup(func() {
 		if err := database.drop(); err != nil {
 			t.Errorf("drop the database: %v", err)
@@ -57,8 +69,12 @@ func (p *Postgres) NewDatabase(t testing.TB) *Database {
 
 // CreateDatabase creates a database that lasts as long as the server.
 func (p *Postgres) CreateDatabase(ctx context.Context) (*Database, error) {
+	return p.createDatabase(ctx, "")
+}
+
+func (p *Postgres) createDatabase(ctx context.Context, options string) (*Database, error) {
 	name := "test_" + strings.ToLower(rand.Text()[:10])
-	if err := p.administer(ctx, "CREATE DATABASE "+name); err != nil {
+	if err := p.administer(ctx, "CREATE DATABASE "+name+options); err != nil {
 		return nil, err
 	}
 	return p.open(ctx, name, p.URL(name), "")

@@ -40,17 +40,22 @@ type digest struct {
 func (c *comparison) digest(d *digest, row [][]byte) (keyRange, sum uint64) {
 	d.identity, d.columns, d.size = c.t.appendIdentity(d.identity[:0], row), d.columns[:0], rowBytes
 	sum = xxhash.Sum64(d.identity)
-	keyRange = sum >> (64 - rangeBits)
+	// Unmixed, the key's hash would cancel that of the same value as a column, and leave nothing of the row.
+	keyRange, sum = sum>>(64-rangeBits), mix(sum)
 	for _, i := range c.compared {
 		d.scratch = c.t.Columns[i].appendField(d.scratch[:0], row[i])
 		d.columns, d.size = append(d.columns, xxhash.Sum64(d.scratch)), d.size+16
-		// Multiplying and folding keeps a value that moves to another row or column from leaving the sum as it was.
-		sum = (sum ^ d.columns[len(d.columns)-1]) * 0x9e3779b97f4a7c15
-		if sum ^= sum >> 29; c.Repair {
+		if sum = mix(sum ^ d.columns[len(d.columns)-1]); c.Repair {
 			d.size += len(row[i]) + headerBytes
 		}
 	}
 	return keyRange, sum
+}
+
+// mix keeps a value that moves to another row or column from leaving the sum as it was.
+func mix(sum uint64) uint64 {
+	sum *= 0x9e3779b97f4a7c15
+	return sum ^ sum>>29
 }
 
 func (c *comparison) run(ctx context.Context) error {

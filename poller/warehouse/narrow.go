@@ -14,8 +14,9 @@ const rounds = 3
 
 // side is what the source or the warehouse has under a key.
 type side struct {
-	present bool
-	columns []uint64
+	// repeated says that it has more than one row.
+	present, repeated bool
+	columns           []uint64
 	// position is that of the warehouse's row, or of what deleted it.
 	position string
 }
@@ -30,11 +31,12 @@ type suspect struct {
 	key               [][]byte
 	source, warehouse side
 	// chunk is where the source has it, or -1.
-	chunk    int
-	repeated bool
+	chunk int
 	// values are the source's, kept for a repair.
 	values [][]byte
 }
+
+func (s *suspect) repeated() bool { return s.source.repeated || s.warehouse.repeated }
 
 // suspects are by identity.
 type suspects map[string]*suspect
@@ -92,12 +94,12 @@ func (c *comparison) narrow(ctx context.Context, ranges map[uint64]bool) error {
 
 func (s *side) see(row *Row, d *digest) {
 	if s.position = max(s.position, row.Position); !row.Deleted {
-		s.present, s.columns = true, slices.Clone(d.columns)
+		s.present, s.repeated, s.columns = true, s.present, slices.Clone(d.columns)
 	}
 }
 
 func (c *comparison) seeSource(s *suspect, chunk int, values [][]byte, d *digest) {
-	s.repeated, s.chunk, s.source = s.source.present, chunk, side{present: true, columns: slices.Clone(d.columns)}
+	s.chunk, s.source = chunk, side{present: true, repeated: s.source.present, columns: slices.Clone(d.columns)}
 	if c.Repair && !s.source.equals(s.warehouse) {
 		s.values = cloneRow(values)
 	}
@@ -127,7 +129,7 @@ func (c *comparison) lookUp(ctx context.Context, all suspects) (map[string]*side
 
 // settle leaves in all the rows that do differ. It returns those that changed meanwhile, and still are not as the source was.
 func (c *comparison) settle(ctx context.Context, all suspects) (moved suspects, _ error) {
-	maps.DeleteFunc(all, func(_ string, s *suspect) bool { return s.source.equals(s.warehouse) && !s.repeated })
+	maps.DeleteFunc(all, func(_ string, s *suspect) bool { return s.source.equals(s.warehouse) && !s.repeated() })
 	moved = suspects{}
 	w := &watch{Verifier: c.Verifier, warn: c.warn, began: time.Now(), progressed: time.Now(), beat: time.Now()}
 	for len(all) > 0 {
@@ -168,7 +170,7 @@ func (c *comparison) reread(ctx context.Context, all suspects) error {
 	}
 	chunks := []int{}
 	for identity, s := range all {
-		if s.source, s.warehouse, s.repeated = (side{}), *now[identity], false; s.chunk >= 0 {
+		if s.source, s.warehouse = (side{}), *now[identity]; s.chunk >= 0 {
 			chunks = append(chunks, s.chunk)
 		}
 	}
@@ -196,12 +198,12 @@ func (c *comparison) conclude(ctx context.Context, all suspects, base string) er
 	}
 	for _, identity := range slices.Sorted(maps.Keys(all)) {
 		s := all[identity]
-		d := Difference{Table: c.t.source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated}
+		d := Difference{Table: c.t.source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated()}
 		for place, i := range c.t.Key {
 			d.Key[c.t.Columns[i].Name] = string(s.key[place])
 		}
 		switch {
-		case s.repeated:
+		case s.repeated():
 			d.Kind = "repeated"
 		case !s.warehouse.present:
 			d.Kind = "missing"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -80,24 +81,31 @@ func (s *Stream) subscribe(ctx context.Context, subscription *pubsubpb.Subscript
 	if _, err := admin.CreateSubscription(ctx, subscription); err != nil {
 		return explain(err, subscription.GetTopic(), readerRole)
 	}
-	// An emulator cannot seek, and then new messages still come.
-	_, _ = admin.Seek(ctx, &pubsubpb.SeekRequest{Subscription: subscription.GetName(), Target: &pubsubpb.SeekRequest_Time{Time: timestamppb.New(time.Unix(1, 0))}})
-	return nil
+	_, err := admin.Seek(ctx, &pubsubpb.SeekRequest{Subscription: subscription.GetName(), Target: &pubsubpb.SeekRequest_Time{Time: timestamppb.New(time.Unix(1, 0))}})
+	// The emulator cannot seek, and then new messages still come.
+	if err == nil || os.Getenv(emulatorVariable) != "" && status.Code(err) == codes.Unimplemented {
+		return nil
+	}
+	s.unsubscribe(ctx, subscription.GetName())
+	return fmt.Errorf("rewinding to the messages that the topic retains: %w", explain(err, subscription.GetTopic(), readerRole))
+}
+
+// unsubscribe may fail, since a subscription that nobody reads expires.
+func (s *Stream) unsubscribe(ctx context.Context, name string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookupTimeout)
+	defer cancel()
+	_ = s.client.SubscriptionAdminClient.DeleteSubscription(ctx, &pubsubpb.DeleteSubscriptionRequest{Subscription: name})
 }
 
 func (s *Stream) read(ctx context.Context, topic string, follow bool, visit func(events.Record) error) (err error) {
-	admin, name := s.client.SubscriptionAdminClient, "projects/"+s.project+"/subscriptions/rowferry-tail-"+rand.Text()
+	name := "projects/" + s.project + "/subscriptions/rowferry-tail-" + rand.Text()
 	if err := s.subscribe(ctx, &pubsubpb.Subscription{
 		Name: name, Topic: topic, EnableMessageOrdering: true, MessageRetentionDuration: durationpb.New(24 * time.Hour),
 		ExpirationPolicy: &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(24 * time.Hour)}, // for a tail that is killed
 	}); err != nil {
 		return err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookupTimeout)
-		defer cancel()
-		_ = admin.DeleteSubscription(ctx, &pubsubpb.DeleteSubscriptionRequest{Subscription: name})
-	}()
+	defer s.unsubscribe(ctx, name)
 
 	receiveCtx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)

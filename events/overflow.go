@@ -16,6 +16,9 @@ import (
 // ErrOverflowMismatch says that a stored value does not have the size or the hash that its pointer states.
 var ErrOverflowMismatch = errors.New("the stored value does not match its pointer")
 
+// ErrOverflowOutside is an [Opener]'s refusal of a URL that is not in the pipeline's overflow location.
+var ErrOverflowOutside = errors.New("it lies outside the overflow location")
+
 // Overflow locates a value that was too large for its stream.
 type Overflow struct {
 	URL   string `json:"url"`
@@ -25,7 +28,8 @@ type Overflow struct {
 }
 
 // Opener opens the URL of an [Overflow]. The URL comes from the stream, so an opener should refuse
-// any that lies outside the pipeline's overflow location.
+// any that lies outside the pipeline's overflow location, with [ErrOverflowOutside]. Its error for a
+// value that is not there matches [os.ErrNotExist]. After any other error, trying again may succeed.
 type Opener func(ctx context.Context, url string) (io.ReadCloser, error)
 
 // Follow returns the event that a pointer stands for. Any other event is returned as it is.
@@ -82,7 +86,7 @@ func FileOpener(dir string) Opener {
 		}
 		u, err := url.Parse(location)
 		if err != nil || u.Scheme != "file" || u.Host != "" {
-			return nil, errors.New("not a file:/// URL; use an opener for its scheme")
+			return nil, fmt.Errorf("%w: not a file:/// URL; use an opener for its scheme", ErrOverflowOutside)
 		}
 		root, err := filepath.Abs(dir)
 		if err != nil {
@@ -90,7 +94,11 @@ func FileOpener(dir string) Opener {
 		}
 		name, err := filepath.Rel(root, filepath.FromSlash(u.Path))
 		if err != nil || !filepath.IsLocal(name) {
-			return nil, fmt.Errorf("the file lies outside %s", root)
+			return nil, fmt.Errorf("%w, %s", ErrOverflowOutside, root)
+		}
+		if _, err := os.Stat(root); errors.Is(err, os.ErrNotExist) {
+			// A volume that is not mounted yet says nothing of its files.
+			return nil, fmt.Errorf("the folder %s is not there", root)
 		}
 		file, err := os.OpenInRoot(root, name)
 		if err != nil {

@@ -2,12 +2,14 @@ package bloboverflow
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
+	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/azurecall"
 )
 
@@ -15,7 +17,7 @@ import (
 func (o *Overflow) Open(ctx context.Context, url string) (io.ReadCloser, error) {
 	name, inside := strings.CutPrefix(url, "azblob://"+o.account+"/"+o.container+"/"+o.prefix)
 	if !inside {
-		return nil, errors.New("it lies outside ROWFERRY_OVERFLOW")
+		return nil, fmt.Errorf("%w, ROWFERRY_OVERFLOW", events.ErrOverflowOutside)
 	}
 	return o.Read(ctx, name)
 }
@@ -23,7 +25,9 @@ func (o *Overflow) Open(ctx context.Context, url string) (io.ReadCloser, error) 
 // Read opens a blob by its name below the prefix.
 func (o *Overflow) Read(ctx context.Context, name string) (io.ReadCloser, error) {
 	reply, err := o.client.NewBlobClient(o.prefix+name).DownloadStream(ctx, nil)
-	if err != nil {
+	if azurecall.Code(err) == "BlobNotFound" {
+		return nil, fmt.Errorf("%s in the %s: %w", name, o.resource(), fs.ErrNotExist)
+	} else if err != nil {
 		return nil, o.explainRead(err)
 	}
 	return reply.NewRetryReader(ctx, nil), nil

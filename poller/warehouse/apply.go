@@ -1,7 +1,6 @@
 package warehouse
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -100,22 +99,23 @@ func (s *session) warnOfSettings() {
 	}
 }
 
-func (s *session) run(ctx context.Context) (err error) {
+func (s *session) run(ctx context.Context) error {
 	if err := s.sweeper.refresh(ctx); err != nil {
 		return err
 	}
 	if err := s.Engine.Prepare(ctx); err != nil {
 		return err
 	}
-	if s.writer.saved, err = s.Engine.Cursors(ctx, s.Settings.Name); err != nil {
+	saved, err := s.Engine.Cursors(ctx, s.Settings.Name)
+	if err != nil {
 		return err
 	}
-	s.sweeper.gap = s.writer.saved[gapCursor]
+	s.writer.saved = writable(saved)
 	s.feed = s.Feed(feed.Options{
 		Cursors: maps.Clone(s.writer.saved), Prefix: s.Settings.Topic(s.Settings.TopicPrefix, ""), Destinations: s.destinations,
 		Visit: func(m *feed.Message) error { return s.visit(ctx, m) },
 		Flush: func() error { return s.flush(ctx) },
-		Lost:  func(shard string) error { return s.lost(ctx, shard) },
+		Lost:  s.lost,
 	})
 	for {
 		before := s.pulse.Events
@@ -148,13 +148,13 @@ func (s *session) round(ctx context.Context) (done bool, _ error) {
 	if s.pulse.Trails = reach.Partial; !reach.Partial {
 		s.pulse.Through = newest
 	}
-	if s.filling.size() > 0 || s.writing != nil || s.Once || time.Since(time.UnixMilli(s.pulse.At)) > pulseInterval {
+	if s.filling.size() > 0 || s.filling.followsGap || s.writing != nil || s.Once || time.Since(time.UnixMilli(s.pulse.At)) > pulseInterval {
 		if err := s.flush(ctx); err != nil {
 			return false, err
 		}
 	}
 	s.AcceptGap = false
-	return !reach.More, s.sweeper.sweep(ctx, reach, s.Once && !reach.More)
+	return !reach.More, s.sweeper.sweep(ctx, reach, s.writer.saved[gapCursor], s.Once && !reach.More)
 }
 
 func (s *session) visit(ctx context.Context, m *feed.Message) error {
@@ -183,12 +183,7 @@ func (s *session) visit(ctx context.Context, m *feed.Message) error {
 		return c.stop(err, "")
 	}
 	b.parked = append(b.parked, c.parked(s.Settings.Name, err))
-	if b.distrusts || !bytes.Contains(m.Value, []byte(`"op":"r"`)) {
-		return nil
-	}
-	b.distrusts = true
-	s.warn("a row of a snapshot was parked, so no snapshot that has begun is swept after: take another once the cause is mended")
-	return s.sweeper.distrust(ctx)
+	return nil
 }
 
 // submit starts writing the batch, with the cursors that follow its last message.
@@ -197,10 +192,8 @@ func (s *session) submit(ctx context.Context) error {
 		return err
 	}
 	b := s.filling
-	s.pulse.At, b.cursors = time.Now().UnixMilli(), s.feed.Cursors()
-	if b.cursors[pulseCursor] = s.pulse.String(); s.sweeper.gap != "" {
-		b.cursors[gapCursor] = s.sweeper.gap
-	}
+	s.pulse.At, b.cursors = time.Now().UnixMilli(), writable(s.feed.Cursors())
+	b.cursors[pulseCursor] = s.pulse.String()
 	writing := make(chan error, 1)
 	s.filling, s.writing = newBatch(), writing
 	go func() { writing <- s.writer.write(ctx, b) }()
@@ -223,13 +216,14 @@ func (s *session) flush(ctx context.Context) error {
 	return s.await()
 }
 
-func (s *session) lost(ctx context.Context, shard string) error {
+func (s *session) lost(shard string) error {
 	if !s.AcceptGap {
 		return Stopf("the stream no longer holds all that follows the warehouse's place in %s, so changes may be missing: "+
 			"run `rowferry apply --once --accept-gap`, and then take a snapshot of every table, or run `rowferry verify --repair`", shard)
 	}
 	s.warn(fmt.Sprintf("changes in %s may be missing from the warehouse: take a snapshot of every table, or run `rowferry verify --repair`", shard))
-	return s.sweeper.distrust(ctx)
+	s.filling.followsGap = true
+	return nil
 }
 
 func (s *session) destinations(ctx context.Context) (lanes map[string]int, err error) {

@@ -2,9 +2,11 @@ package warehouse
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"unsafe"
 
 	"github.com/rowferry/rowferry/shared/settings"
@@ -18,13 +20,13 @@ const changeBytes = int(unsafe.Sizeof(change{})) + 96
 
 // batch is what one transaction writes.
 type batch struct {
-	// distrusts says that it parks a row of a snapshot.
-	distrusts bool
-	memory    arena
-	tables    map[settings.TableName]*[]change
-	count     int
-	parked    []Parked
-	cursors   map[string]string
+	// followsGap says that messages before it have expired unread.
+	followsGap bool
+	memory     arena
+	tables     map[settings.TableName]*[]change
+	count      int
+	parked     []Parked
+	cursors    map[string]string
 }
 
 func newBatch() *batch { return &batch{tables: map[settings.TableName]*[]change{}} }
@@ -82,6 +84,9 @@ func (w *writer) write(ctx context.Context, b *batch) error {
 }
 
 func (w *writer) finish(ctx context.Context, b *batch) error {
+	if err := w.distrust(ctx, b); err != nil {
+		return err
+	}
 	for _, message := range b.parked {
 		if err := w.engine.Park(ctx, message); err != nil {
 			return err
@@ -89,6 +94,36 @@ func (w *writer) finish(ctx context.Context, b *batch) error {
 	}
 	maps.DeleteFunc(b.cursors, func(shard, cursor string) bool { return w.saved[shard] == cursor })
 	return w.engine.SaveCursors(ctx, w.settings.Name, b.cursors)
+}
+
+// distrust keeps every snapshot that has begun from being swept after, if its rows may be among the lost or parked messages.
+func (w *writer) distrust(ctx context.Context, b *batch) error {
+	parksRow := slices.ContainsFunc(b.parked, func(p Parked) bool { return mayBeSnapshotRow(p.Message) })
+	if !parksRow && !b.followsGap {
+		return nil
+	}
+	begun, err := w.lastBegun(ctx)
+	if err != nil || begun <= w.saved[gapCursor] {
+		return err
+	}
+	if b.cursors[gapCursor] = begun; parksRow {
+		w.warn("a row of a snapshot was parked, so no snapshot that has begun is swept after: take another once the cause is mended")
+	}
+	return nil
+}
+
+// mayBeSnapshotRow includes a message that is too damaged to tell.
+func mayBeSnapshotRow(message []byte) bool {
+	var e envelope
+	e.scan(message)
+	return string(e.op) == "r" || !json.Valid(message)
+}
+
+// writable copies an adapter's map, which may be nil or its own.
+func writable(pairs map[string]string) map[string]string {
+	own := make(map[string]string, len(pairs))
+	maps.Copy(own, pairs)
+	return own
 }
 
 // sift applies changes by halves, down to those with a value that the warehouse refuses.

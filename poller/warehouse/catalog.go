@@ -82,12 +82,13 @@ func (c *catalog) locate(source settings.TableName) settings.TableName {
 }
 
 // read describes a table from its notes, and changes nothing. It has no layouts if it was put aside.
-func (c *catalog) read(ctx context.Context, source settings.TableName) (t *table, err error) {
-	t = &table{source: source, Table: Table{Name: c.locate(source)}}
-	if t.notes, err = c.engine.Notes(ctx, t.Name); err != nil {
+func (c *catalog) read(ctx context.Context, source settings.TableName) (*table, error) {
+	t := &table{source: source, Table: Table{Name: c.locate(source)}}
+	notes, err := c.engine.Notes(ctx, t.Name)
+	if err != nil {
 		return nil, err
 	}
-	t.Floor = t.notes[FloorNote]
+	t.notes, t.Floor = writable(notes), notes[FloorNote]
 	if known := c.tables[source]; known != nil && known.isDescribedBy(t.notes) {
 		known.notes, known.Floor = t.notes, t.Floor
 		return known, nil

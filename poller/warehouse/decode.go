@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 
 	"github.com/rowferry/rowferry/events"
@@ -219,8 +220,8 @@ func (d *decoder) follow(ctx context.Context, pointer []byte) (e envelope, err e
 		return e, settings.Errorf("the stream holds a pointer to a stored event: give apply the poller's ROWFERRY_OVERFLOW")
 	}
 	value, err := event.Overflow.Fetch(ctx, d.overflow)
-	if err != nil && ctx.Err() == nil {
-		// A store that is down looks no different, and a parked pointer still leads to its value.
+	// Any other failure may pass, so the message is read again.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, events.ErrOverflowOutside) || errors.Is(err, events.ErrOverflowMismatch) {
 		return e, badError{err}
 	}
 	if err == nil && (!e.scan(value) || !isPosition(e.position)) {

@@ -51,6 +51,9 @@ func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*layout
 		if f.logical.Kind == Time && shape.Connector == "mysql" {
 			f.logical.Kind = Duration
 		}
+		if shape.Connector == "mysql" {
+			f.Unavailable = nil // Its events have every value, and its shapes give the empty string as the placeholder.
+		}
 		switch {
 		case f.logical.Array && !engine.Fit(f.logical, f.key).Array:
 			f.convert = wholeJSON

@@ -29,7 +29,6 @@ type sweeper struct {
 	stage    string
 	finished map[settings.TableName]events.Snapshot
 	swept    map[settings.TableName]events.Position
-	gap      string
 }
 
 // refresh learns which snapshots have finished.
@@ -60,25 +59,25 @@ func (s *sweeper) refresh(ctx context.Context) (err error) {
 	return nil
 }
 
-// distrust keeps every snapshot that has begun from being swept after, since its rows may be among the lost or parked messages.
-func (s *sweeper) distrust(ctx context.Context) error {
-	fresh := sweeper{catalog: s.catalog}
+// lastBegun returns the first position of the latest snapshot that has begun.
+func (c *catalog) lastBegun(ctx context.Context) (position string, _ error) {
+	fresh := sweeper{catalog: c}
 	if err := fresh.refresh(ctx); err != nil {
-		return err
+		return "", err
 	}
 	for _, record := range fresh.finished {
-		s.gap = max(s.gap, string(record.FirstPosition))
+		position = max(position, string(record.FirstPosition))
 	}
 	for _, pending := range fresh.state.Snapshots {
-		s.gap = max(s.gap, pending.FirstPosition)
+		position = max(position, pending.FirstPosition)
 	}
-	return nil
+	return position, nil
 }
 
-// sweep is for after a reading that began after the last refresh, and is written.
-func (s *sweeper) sweep(ctx context.Context, reach feed.Reach, last bool) error {
+// sweep is for after a reading that began after the last refresh, and is written. It passes over the snapshots up to gap.
+func (s *sweeper) sweep(ctx context.Context, reach feed.Reach, gap string, last bool) error {
 	for source, record := range s.finished {
-		if record.FirstPosition <= s.swept[source] || string(record.FirstPosition) <= s.gap {
+		if record.FirstPosition <= s.swept[source] || string(record.FirstPosition) <= gap {
 			continue
 		}
 		arrived := !reach.Partial || reach.Until.After(record.FinishedAt.Add(clockMargin))

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -31,6 +32,39 @@ func TestAParkedSnapshotRowIsNotSweptAway(t *testing.T) {
 	expectWarning(t, p.Must("apply", "--once"), "a row of a snapshot was parked")
 	p.Must("apply", "--once")
 	m.expect(allRows, "1 a, 2 b, 3 c")
+}
+
+func TestASnapshotRowThatIsRefusedOrCutShortIsNotSweptAway(t *testing.T) {
+	onBoth(t, func(t *testing.T, m *mart) {
+		p, db := m.pipeline(threeRows+"; ALTER TABLE t ADD day date", "WAREHOUSE_ON_BAD_MESSAGE=park")
+		if m.postgres != nil {
+			m.query("ALTER TABLE t ADD CHECK (day > '0001-01-01')")
+		}
+		db.Exec(t, "UPDATE t SET day = '0044-03-15 BC' WHERE id = 2")
+		p.Must("snapshot", "public.t", "--wait")
+		o := step(p)
+		p.Must("apply", "--once")
+		m.expect(allRows, "1 a, 2 b, 3 c")
+		expectWarning(t, o, "a row of a snapshot was parked")
+
+		db.Exec(t, "UPDATE t SET day = NULL")
+		p.Must("snapshot", "public.t", "--wait")
+		text := streamText(p)
+		testbed.Must(t, os.WriteFile(p.StreamFile(), []byte(text[:strings.LastIndex(text, `"op":"r"`)]+"\n"), 0o600))
+		p.Must("apply", "--once")
+		m.expect(allRows, "1 a, 2 b, 3 c")
+	})
+}
+
+func TestAnEmptyStringFromMySQLIsNoPlaceholder(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := harness.OnMariaDB(t, "CREATE TABLE t (id int PRIMARY KEY, v text, raw blob)", "WAREHOUSE="+m.url, "WAREHOUSE_SCHEMA=public")
+	p.Ready()
+	db.Exec(t, "INSERT INTO t VALUES (1, 'a', 'b')")
+	db.Exec(t, "UPDATE t SET v = '', raw = ''")
+	step(p)
+	m.expect("SELECT length(v), length(raw) FROM t", "0 0")
 }
 
 func TestACopyOfAWarehouseTableIsNotTakenOver(t *testing.T) {

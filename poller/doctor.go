@@ -37,6 +37,7 @@ func (p *Pipeline) Doctor(ctx context.Context) Diagnosis {
 	findings = append(append(findings, ofSource...), p.diagnoseStream(ctx, current.Checkpoint, sound)...)
 	if err == nil { // These come last, since their cures need the others.
 		findings = append(findings, p.diagnoseState(&current)...)
+		findings = append(p.diagnoseSetup(ctx, &current, findings), findings...)
 	}
 	faults := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return !f.Fault })
 	return Diagnosis{Healthy: len(faults) == 0, Findings: append(faults, slices.DeleteFunc(findings, func(f Finding) bool { return f.Fault })...)}

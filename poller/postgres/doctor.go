@@ -76,7 +76,7 @@ func (e *examination) access(ctx context.Context) error {
 	if r.WALLevel != "logical" {
 		finding := e.fault("wal-level", fmt.Sprintf("wal_level is %s, and must be logical", r.WALLevel), "First "+r.walLevelCure()+". Then restart the server.")
 		if !r.RDS {
-			finding.SQL = []string{"ALTER SYSTEM SET wal_level = logical"}
+			finding.Cure, finding.SQL = "Set it, or your provider's flag for it. Then restart the server.", []string{"ALTER SYSTEM SET wal_level = logical"}
 		}
 	}
 	const cure = "Drop a slot that nothing reads, or raise max_replication_slots and restart the server."

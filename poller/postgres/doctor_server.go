@@ -30,10 +30,14 @@ func (e *examination) server(ctx context.Context) error {
 		Long                []int
 		Prepared            []string
 	}
-	if err := e.main.Read(ctx, &health, pg.Query(healthSQL, pg.Milliseconds(longRuns*e.settings.Budget)+" ms", e.Flushed.String())); err != nil {
+	long, holds := longRuns*e.settings.Budget, "the slot holds all WAL since, and every read goes through it again"
+	if e.Slot == nil {
+		long, holds = min(long, max(time.Minute, e.settings.Budget)), "setup cannot make the slot before it ends"
+	}
+	if err := e.main.Read(ctx, &health, pg.Query(healthSQL, pg.Milliseconds(long)+" ms", e.Flushed.String())); err != nil {
 		return err
 	}
-	const reload, holds = "SELECT pg_reload_conf()", "the slot holds all WAL since, and every read goes through it again"
+	const reload = "SELECT pg_reload_conf()"
 	if health.Unlimited {
 		// The limit is for every slot of the server, and must invalidate none now.
 		gibibytes := max(50, 2*max(health.Held, int64(e.settings.GuardDropAt))>>30+1)
@@ -43,11 +47,11 @@ func (e *examination) server(ctx context.Context) error {
 	}
 	for _, pid := range health.Long {
 		e.advice("long-transaction", fmt.Sprintf("the process %d has written in a transaction that has long been open: %s", pid, holds),
-			"Let it end, or end it if it is abandoned.", fmt.Sprintf("SELECT pg_terminate_backend(%d)", pid))
+			"Let it end, or end it if it is abandoned.", fmt.Sprintf("SELECT pg_terminate_backend(%d)", pid)).Fault = e.Slot == nil
 	}
 	for _, gid := range health.Prepared {
 		e.advice("prepared-transaction", fmt.Sprintf("the transaction %s was prepared long ago: %s", gid, holds),
-			"Have its coordinator finish it, or roll it back in its database if it is abandoned.", "ROLLBACK PREPARED "+gid)
+			"Have its coordinator finish it, or roll it back in its database if it is abandoned.", "ROLLBACK PREPARED "+gid).Fault = e.Slot == nil
 	}
 	if e.Standby && !health.Feedback {
 		e.fault("no-standby-feedback", "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot on this standby",

@@ -153,6 +153,11 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if err := s.checkEvents(ctx, p, c, out); err != nil {
 		return err
 	}
+	if !c.hasLog() && (p.Slot == nil || p.Slot.Lost || saved.Source != nil) {
+		if err := pg.AwaitPrepared(ctx, &s.admin, "making the replication slot", "true"); err != nil {
+			return err
+		}
+	}
 	if sql := p.statements(true); len(sql) > 0 {
 		// Who may publish what differs between providers, so the server is asked by trying.
 		return s.alterPublication(ctx, append(sql, "ROLLBACK AND CHAIN"))

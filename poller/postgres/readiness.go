@@ -29,8 +29,6 @@ SELECT json_build_object('walLevel', current_setting('wal_level'),
 	'freeSlots', current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots WHERE NOT temporary),
 	'exists', EXISTS (TABLE role), 'rds', to_regrole('rds_replication') IS NOT NULL,
 	'replicates', (SELECT rolsuper OR rolreplication OR pg_has_role(oid, to_regrole('rds_replication'), 'USAGE') FROM role),
-	'unreadable', array(SELECT c.oid FROM wanted c LEFT JOIN role ON true
-		WHERE (has_schema_privilege(role.oid, relnamespace, 'USAGE') AND has_any_column_privilege(role.oid, c.oid, 'SELECT')) IS NOT TRUE),
 	'secured', array(SELECT c.oid FROM wanted c, role
 		WHERE relrowsecurity AND NOT (rolsuper OR rolbypassrls) AND (relforcerowsecurity OR NOT pg_has_role(role.oid, relowner, 'USAGE'))))`
 
@@ -47,7 +45,8 @@ func (s *Source) readiness(ctx context.Context, db *pg.Session, p *plan) (*readi
 	if err := db.Read(ctx, r, pg.Query(readinessSQL, r.Role, pg.ArrayOf(ids))); err != nil {
 		return nil, fmt.Errorf("checking the server's settings and the user's rights: %w", err)
 	}
-	return r, nil
+	r.Unreadable, err = pg.Unreadable(ctx, db, s.settings, r.Role, p.publication, ids)
+	return r, err
 }
 
 func (s *Source) checkReadiness(ctx context.Context, p *plan, warn func(string)) error {

@@ -25,6 +25,8 @@ type plan struct {
 	enableDatabase string
 }
 
+const enableDatabase = "EXEC sys.sp_cdc_enable_db"
+
 const platformSQL = `SELECT DB_ID(N'rdsadmin'), OBJECT_ID(N'msdb.dbo.rds_cdc_enable_db'), OBJECT_ID(N'msdb.dbo.gcloudsql_cdc_enable_db')`
 
 func (s *Source) plan(ctx context.Context, c *capture) (*plan, error) {
@@ -37,7 +39,7 @@ func (s *Source) plan(ctx context.Context, c *capture) (*plan, error) {
 	case st.engine == azureDatabase && slices.Contains([]string{"Basic", "S0", "S1", "S2"}, st.objective):
 		return nil, fmt.Errorf("the %s tier has no change data capture. %s", st.objective, azureTiers)
 	}
-	p := &plan{status: st, settings: s.settings, enableDatabase: "EXEC sys.sp_cdc_enable_db"}
+	p := &plan{status: st, settings: s.settings, enableDatabase: enableDatabase}
 	var unmatched, ids []string
 	if p.wanted, unmatched, err = st.want(s.settings); err != nil {
 		return nil, err

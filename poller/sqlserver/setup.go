@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,10 +50,31 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if p.replica && len(p.statements()) > 0 {
 		return errors.New("capture cannot be enabled on a read-only replica: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
-	if err := p.checkEvents(ctx, c, out); err != nil {
+	if err := cmp.Or(p.checkEvents(ctx, c, out), p.checkRights(ctx, &s.admin)); err != nil {
 		return err
 	}
 	return p.advise(ctx, &s.admin, out.Warn)
+}
+
+// checkRights leaves a platform's own procedure to say who may call it.
+func (p *plan) checkRights(ctx context.Context, db *session) error {
+	if len(p.statements()) == 0 {
+		return nil
+	}
+	var owner, sysadmin bool
+	if err := db.run(ctx, new(batch).each("SELECT IS_MEMBER('db_owner'), IS_SRVROLEMEMBER('sysadmin')", func(r row) { owner, sysadmin = r.number(0) == 1, r.number(1) == 1 })); err != nil {
+		return err
+	}
+	role := "db_owner"
+	switch {
+	case sysadmin:
+		return nil
+	case !p.enabled && p.enableDatabase == enableDatabase && p.engine != azureDatabase:
+		role = "sysadmin"
+	case owner:
+		return nil
+	}
+	return fmt.Errorf("the database user %s may not change what is captured: set ROWFERRY_ADMIN_SOURCE to a member of %s, or have a DBA run what `rowferry setup --print` shows", p.user, role)
 }
 
 // checkEvents fails on a setting that cannot be applied to the tables, or a topic that has no stream.

@@ -16,8 +16,9 @@ import (
 
 // The checks whose SQL belongs in Script.
 const (
-	checkUnreadable  = "no-select-right"
-	checkRowSecurity = "row-security"
+	checkUnreadable   = "no-select-right"
+	checkRowSecurity  = "row-security"
+	checkTriggerRight = "no-trigger-right"
 )
 
 // Diagnose implements poller.Inspector.
@@ -42,7 +43,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 	}
 	l, err := s.db.list(ctx, c.tables)
 	if hidden := (*hiddenTriggersError)(nil); errors.As(err, &hidden) {
-		return append(findings, poller.Finding{Check: "no-trigger-right", Fault: true, Problem: hidden.problem, Cure: "Grant it TRIGGER.", SQL: hidden.grants}), nil
+		return append(findings, poller.Finding{Check: checkTriggerRight, Fault: true, Problem: hidden.problem, Cure: "Grant it TRIGGER.", SQL: hidden.grants}), nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -54,7 +55,11 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 		findings = append(findings, poller.Finding{Check: "unknown-table", Fault: true, Problem: err.Error(), Cure: "Correct ROWFERRY_TABLES, or create the table."})
 	}
 	if sound {
-		findings = append(findings, s.diagnoseTriggers(c, l, log, wanted)...)
+		ofLog, err := s.db.examineLog(ctx, l, wanted.Tables)
+		if err != nil {
+			return nil, err
+		}
+		findings = slices.Concat(findings, ofLog, s.diagnoseTriggers(c, l, log, wanted))
 	}
 	more, err := s.db.examine(ctx, l, wanted.Tables)
 	return append(findings, more...), err
@@ -66,10 +71,7 @@ func (s *Source) diagnoseLog(c *capture, log *logState) []poller.Finding {
 	case err == nil:
 		return nil
 	case log.Denied && c.Log == logName(s.settings):
-		return []poller.Finding{{
-			Check: "no-log-right", Fault: true, Problem: fmt.Sprintf("the database user may not use the trigger log %s", c.Log),
-			Cure: "Grant it the log.",
-		}}
+		return []poller.Finding{unusableLog(c.Log, nil)}
 	case !errors.As(err, &gap):
 		return []poller.Finding{{Check: "log-name", Fault: true, Problem: err.Error(), Cure: "Correct the setting."}}
 	case !log.Exists && !gap.Elsewhere:
@@ -148,5 +150,16 @@ func unreadableTables(s *settings.Settings, user string, tables, grants []string
 	return poller.Finding{
 		Check: checkUnreadable, Fault: s.Snapshot == "initial", Problem: fmt.Sprintf("the database user %s may not read %s", user, wording.ListSome(tables)),
 		Cure: "Snapshots need a grant.", SQL: grants,
+	}
+}
+
+func unusableLog(name string, grants []string) poller.Finding {
+	return poller.Finding{Check: "no-log-right", Fault: true, Problem: "the database user may not use the trigger log " + name, Cure: "Grant it the log.", SQL: grants}
+}
+
+func outdatedLog(fault bool, problem, admin string) poller.Finding {
+	return poller.Finding{
+		Check: "outdated-log", Fault: fault, Problem: problem, Commands: []string{"rowferry setup"},
+		Cure: fmt.Sprintf("Run setup with %s in ROWFERRY_ADMIN_SOURCE, or have a DBA run what `rowferry setup --print` shows. It takes no snapshot.", admin),
 	}
 }

@@ -19,6 +19,8 @@ type mysqlEngine struct {
 	main, admin mysqlSession
 	// polled and administered are the catalog as each last listed it.
 	polled, administered *mysqlCatalog
+	// access is the administrator's, as of administered.
+	access *mysqlAccess
 	mysqlDecoder
 }
 

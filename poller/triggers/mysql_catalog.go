@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,6 +28,8 @@ type mysqlColumn struct {
 	values.MySQLType
 	charset, collation string
 	generated          bool
+	// denied says that the user has no right on it, and so does not see its type.
+	denied bool
 }
 
 // id changes with whatever makes a table need new triggers.
@@ -37,6 +40,9 @@ func (l *mysqlLayout) id() string {
 	}
 	return shortHash(text)
 }
+
+// callingID is the id of triggers that call the log's procedure. It lets them replace the others as those of a new layout do.
+func (l *mysqlLayout) callingID() string { return shortHash(l.id() + " calling") }
 
 // column ignores letter case, as a trigger does. It returns nil if the layout or the column is missing.
 func (l *mysqlLayout) column(name string) *mysqlColumn {
@@ -107,7 +113,9 @@ func loadMySQLCatalog(ctx context.Context, db *mysqlSession, log mysqlLog, wante
 	}
 	for _, table := range byName {
 		if c.tables[table.identify(c)] = table; failure == nil && wanted(table, c.database) {
-			failure = table.load(ctx, db)
+			if failure = table.load(ctx, db); failure == nil {
+				failure = table.loadDenied(ctx, db)
+			}
 		}
 	}
 	if failure != nil {
@@ -126,7 +134,7 @@ func (t *mysqlTable) load(ctx context.Context, db *mysqlSession) error {
 	}
 	for _, row := range columns {
 		if row[7] == t.Table { // The comparison above may ignore letter case.
-			t.Columns = append(t.Columns, mysqlColumn{row[0], values.MySQLType{Name: row[1], Declared: row[2], Nullable: row[3] == "YES"}, row[4], row[5], row[6] != ""})
+			t.Columns = append(t.Columns, mysqlColumn{row[0], values.MySQLType{Name: row[1], Declared: row[2], Nullable: row[3] == "YES"}, row[4], row[5], row[6] != "", false})
 		}
 	}
 	parts, err := db.texts(ctx, `SELECT index_name, column_name, sub_part IS NULL AND index_type = 'BTREE', table_name
@@ -144,6 +152,32 @@ func (t *mysqlTable) load(ctx context.Context, db *mysqlSession) error {
 		}
 	}
 	return err
+}
+
+var columnLine = regexp.MustCompile("(?m)^  (`(?:[^`]|``)+`) ")
+
+// loadDenied adds the columns that the catalog leaves out for a user with grants on only some, so that they do not pass for dropped.
+func (t *mysqlTable) loadDenied(ctx context.Context, db *mysqlSession) error {
+	if t.recorded != nil && !slices.ContainsFunc(t.recorded.Columns, func(c mysqlColumn) bool { return t.column(c.Name) == nil }) {
+		return nil
+	}
+	definition, err := db.texts(ctx, "SHOW CREATE TABLE "+backquoted(t.Table))
+	if mysqlDenied(err) || hasNumber(err, mysqlNoSuchTable) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for place, line := range columnLine.FindAllStringSubmatch(definition[0][1], -1) {
+		if name := unquoted(line[1]); t.column(name) == nil {
+			column := mysqlColumn{Name: name, MySQLType: values.MySQLType{Name: "text", Declared: "text", Nullable: true}}
+			if recorded := t.recorded.column(name); recorded != nil {
+				column = *recorded
+			}
+			column.denied = true
+			t.Columns = slices.Insert(t.Columns, min(place, len(t.Columns)), column)
+		}
+	}
+	return nil
 }
 
 // identify returns the table's ID, which is its token if it has triggers.
@@ -188,10 +222,14 @@ func mysqlContinues(was, is string) bool {
 	})
 }
 
+// records reports whether it has one set of triggers, of this layout.
+func (t *mysqlTable) records(id string) bool {
+	return t.recorded != nil && !slices.ContainsFunc(t.triggers, func(trigger mysqlTrigger) bool { return trigger.layout != id || trigger.token != t.token })
+}
+
 // difference is empty if the triggers record the table as it is.
 func (t *mysqlTable) difference() string {
-	id := t.id()
-	if t.token == "" || t.recorded != nil && !slices.ContainsFunc(t.triggers, func(trigger mysqlTrigger) bool { return trigger.layout != id || trigger.token != t.token }) {
+	if t.token == "" || t.records(t.id()) || t.records(t.callingID()) {
 		return ""
 	}
 	var changes []string
@@ -249,7 +287,7 @@ func (m *mysqlEngine) list(ctx context.Context, captured []state.Table) (_ *list
 		_, err := m.main.texts(ctx, "SHOW CREATE TRIGGER "+backquoted(m.log.table(table.ID+"_"+suffix)))
 		if mysqlDenied(err) {
 			account, err := m.account(ctx)
-			return nil, cmp.Or[error](err, &hiddenTriggersError{fmt.Sprintf("the database user may not see the triggers on %s", table), []string{tableGrant(table.Name, account)}})
+			return nil, cmp.Or[error](err, &hiddenTriggersError{fmt.Sprintf("the database user may not see the triggers on %s", table), []string{triggerGrant(table.Name, account)}})
 		} else if err != nil && !hasNumber(err, mysqlNoSuchTrigger) {
 			return nil, err
 		}
@@ -272,5 +310,6 @@ func (m *mysqlEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 	if m.administered, err = loadMySQLCatalog(ctx, &m.admin, m.log, m.concerns); err != nil {
 		return nil, err
 	}
-	return m.administered.listing(), nil
+	m.access, err = loadMySQLAccess(ctx, &m.admin)
+	return m.administered.listing(), err
 }

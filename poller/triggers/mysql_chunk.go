@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -39,7 +40,7 @@ type mysqlChunks struct {
 	change   envelope.Change
 }
 
-func (m *mysqlEngine) openChunks(ctx context.Context, captured state.Table, where string) (_ *mysqlChunks, err error) {
+func (m *mysqlEngine) openChunks(ctx context.Context, captured state.Table, where string, out *poller.Output) (_ *mysqlChunks, err error) {
 	s := m.settings
 	t := &mysqlChunks{db: &mysqlSession{connect: m.connectors.Reader, setup: []string{
 		"SET SESSION TRANSACTION READ ONLY",
@@ -76,16 +77,31 @@ func (m *mysqlEngine) openChunks(ctx context.Context, captured state.Table, wher
 	if where != "" {
 		t.condition = " AND (" + where + "\n)"
 	}
+	t.encoder = m.newEncoder(t.catalog.database, out, "")
+	if t.compiled, err = t.encoder.Compile(t.catalog.define(s, captured, &t.layout)); err != nil {
+		return nil, err
+	}
 	return t, nil
 }
 
+// needed lists the columns that a snapshot reads. The user may have no right on the others.
+func (l *mysqlLayout) needed(compiled *envelope.Table) string {
+	list := "1"
+	for i, column := range l.Columns {
+		if compiled.Reads(i) || slices.Contains(l.Key, column.Name) {
+			list += ", " + backquoted(column.Name)
+		}
+	}
+	return list
+}
+
 func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *capture, table state.Table, where string) error {
-	t, err := m.openChunks(ctx, table, where)
+	t, err := m.openChunks(ctx, table, where, &poller.Output{Warn: func(string) {}})
 	if err != nil {
 		return err
 	}
 	defer t.Close()
-	if _, err := t.texts(ctx, "SELECT * FROM "+t.from()+" LIMIT 0"); err != nil || where == "" {
+	if _, err := t.texts(ctx, "SELECT "+t.layout.needed(t.compiled)+" FROM "+t.from()+" LIMIT 0"); err != nil || where == "" {
 		return err
 	}
 	// Text that is an expression both in brackets and in a CASE cannot leave either.
@@ -97,15 +113,11 @@ func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *capture, table state
 }
 
 func (m *mysqlEngine) openSnapshot(ctx context.Context, c *capture, job snapshot.Job) (snapshot.Table, error) {
-	t, err := m.openChunks(ctx, job.Table, job.Where)
+	t, err := m.openChunks(ctx, job.Table, job.Where, job.Output)
 	if err != nil {
 		return nil, err
 	}
-	t.encoder = m.newEncoder(t.catalog.database, job.Output, "")
-	if err = pg.CheckHidden(c.Hidden[job.Table.ID], t.encoder); err == nil {
-		t.compiled, err = t.encoder.Compile(t.catalog.define(m.settings, job.Table, &t.layout))
-	}
-	if err != nil {
+	if err := pg.CheckHidden(c.Hidden[job.Table.ID], t.encoder); err != nil {
 		t.Close()
 		return nil, err
 	}
@@ -195,9 +207,11 @@ func (t *mysqlChunks) Read(ctx context.Context, r state.Range, limit int, publis
 		}
 	}
 	var list []string
-	for _, column := range t.layout.Columns {
+	for i, column := range t.layout.Columns {
 		value := column.Expression(backquoted(column.Name))
-		if column.Large() {
+		if !t.compiled.Reads(i) {
+			value = "''"
+		} else if column.Large() {
 			value = fmt.Sprintf("IF(%s IS NULL, NULL, IFNULL(%s, X'%x'))", backquoted(column.Name), value, tooLong)
 		}
 		list = append(list, value)

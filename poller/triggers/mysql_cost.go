@@ -12,7 +12,7 @@ func (m *mysqlEngine) scratchLog() mysqlLog { return m.log + "_w" }
 
 func (m *mysqlEngine) scratchTables() []string {
 	log := m.scratchLog()
-	return []string{log.table("plain"), log.table("captured"), log.table("sample"), log.table("changes")}
+	return []string{log.table("plain"), log.table("captured"), log.table("sample"), log.table("changes"), log.table("relay")}
 }
 
 func (m *mysqlEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) (*scratch, error) {
@@ -38,7 +38,10 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) 
 	}
 	s := &scratch{keyed: matches != "", copies: [2]string{names[0], names[1]}}
 	list, sample, drop := strings.Join(stored, ", "), names[2], "DROP TABLE IF EXISTS "+strings.Join(names, ", ")
-	s.remove = func(ctx context.Context) error { return m.apply(ctx, step{"running " + drop, []string{drop}}) }
+	removal := []string{drop}
+	s.remove = func(ctx context.Context) error {
+		return m.apply(ctx, step{purpose: "running " + drop, statements: removal})
+	}
 	s.exec = func(ctx context.Context, sql string) error { return m.admin.exec(ctx, sql) }
 	s.statements = func(table, condition string) [3]string {
 		chosen, join := fmt.Sprintf("%s s WHERE s.%s %s", sample, numberColumn, condition), ""
@@ -57,10 +60,14 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) 
 		statements = append(statements, fmt.Sprintf("CREATE TABLE %s LIKE %s", name, original), fmt.Sprintf("ALTER TABLE %s ADD %s INT DEFAULT 0, COMMENT = '%s'", name, touchColumn, mark))
 	}
 	table.Table = s.copies[1]
-	for _, e := range mysqlEvents {
-		statements = append(statements, log.createTrigger(mysqlTrigger{token: "00000000", layout: table.id(), op: e.op}, &table.mysqlLayout))
+	id := table.id()
+	if comment, exists := m.access.procedures[log.table("record")]; m.calls(false) && (!exists || comment == mark) {
+		id, statements, removal = table.callingID(), append(statements, log.createProcedure()...), append(removal, log.sql("DROP PROCEDURE IF EXISTS #record"))
 	}
-	if err := m.apply(ctx, step{"making scratch copies of " + listed.String(), statements}); err != nil {
+	for _, e := range mysqlEvents {
+		statements = append(statements, log.createTrigger(mysqlTrigger{token: "00000000", layout: id, op: e.op}, &table.mysqlLayout))
+	}
+	if err := m.apply(ctx, step{purpose: "making scratch copies of " + listed.String(), statements: statements}); err != nil {
 		return s, err
 	}
 	count, err := m.admin.texts(ctx, "SELECT COUNT(*) FROM "+sample)

@@ -12,6 +12,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -25,9 +26,9 @@ func (m *mysqlEngine) account(ctx context.Context) (string, error) {
 	return backquoted(rows[0][0][:at]) + "@" + backquoted(rows[0][0][at+1:]), nil
 }
 
-// tableGrant includes TRIGGER, without which the poller neither sees the triggers nor can drop them for the guard.
-func tableGrant(table, account string) string {
-	return fmt.Sprintf("GRANT SELECT, TRIGGER ON %s TO %s", backquoted(table), account)
+// triggerGrant lets the poller see the triggers, and drop them for the guard.
+func triggerGrant(table, account string) string {
+	return fmt.Sprintf("GRANT TRIGGER ON %s TO %s", backquoted(table), account)
 }
 
 func (m *mysqlEngine) logGrants(ctx context.Context) ([]string, error) {
@@ -35,7 +36,7 @@ func (m *mysqlEngine) logGrants(ctx context.Context) ([]string, error) {
 	return m.log.grants(account), err
 }
 
-func (m *mysqlEngine) createLog(ctx context.Context) (step, error) {
+func (m *mysqlEngine) createLog(ctx context.Context, p *plan) (step, error) {
 	s := step{purpose: "making the tables of " + string(m.log)}
 	for _, table := range mysqlTables {
 		name := m.log.table(table.name)
@@ -43,26 +44,99 @@ func (m *mysqlEngine) createLog(ctx context.Context) (step, error) {
 			return s, fmt.Errorf("the table %s exists, and is not rowferry's: choose another ROWFERRY_NAME", name)
 		}
 		if !slices.Contains(m.administered.own, name) {
-			s.statements = m.log.create()
+			s.statements, s.needs = m.log.create(), append(s.needs, mysqlRight{"CREATE", name})
 		}
 	}
-	log, err := m.state(ctx)
-	if err != nil || !log.Denied {
+	if err := m.createProcedure(p, &s); err != nil {
 		return s, err
 	}
+	log, err := m.state(ctx)
+	if err != nil {
+		return s, err
+	}
+	polling, err := loadMySQLGrants(ctx, &m.main, p.Database)
+	if err != nil {
+		return s, err
+	}
+	var granting []mysqlRight
+	for _, table := range mysqlTables {
+		granting = append(granting, rightsOn(m.log.table(table.name), "SELECT", "INSERT", "UPDATE", "DELETE", "DROP", grantOption)...)
+	}
+	guards := polling.has(mysqlRight{"DROP", m.log.table("changes")})
+	if !log.Denied && len(polling.lacking(m.log.pollerRights())) == 0 && (guards || !p.forDBA && len(m.access.lacking(granting)) > 0) {
+		return s, nil
+	}
 	grants, err := m.logGrants(ctx)
-	s.statements = append(s.statements, grants...)
+	s.statements, s.needs = append(s.statements, grants...), append(s.needs, granting...)
 	return s, err
+}
+
+// calls reports whether new triggers are to call the log's procedure.
+func (m *mysqlEngine) calls(forDBA bool) bool {
+	needed := append(rightsOn(m.log.table("relay"), "CREATE", "TRIGGER", "INSERT", "SELECT", "DELETE"), mysqlRight{"CREATE ROUTINE", ""})
+	return m.access.mariaDB && (forDBA || len(m.access.withoutRoles().lacking(needed)) == 0 && m.access.trusted())
+}
+
+const lockTablesProblem = "the triggers do not have their procedure, so MariaDB may refuse a write under the application's own LOCK TABLES, with error 1442"
+
+// createProcedure takes one that this user cannot see for present, if every trigger calls it.
+func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
+	name, relay := m.log.table("record"), m.log.table("relay")
+	comment, visible := m.access.procedures[name]
+	if visible && comment != mark || m.administered.tables[plainID(relay)] != nil {
+		return fmt.Errorf("the procedure %s or the table %s exists, and is not rowferry's: choose another ROWFERRY_NAME", name, relay)
+	}
+	direct := slices.ContainsFunc(p.wanted.Tables, func(listed *pg.Listed) bool {
+		table := m.administered.tables[listed.ID]
+		return !table.records(table.callingID())
+	})
+	switch {
+	case !m.access.mariaDB, visible && slices.Contains(m.administered.own, relay):
+	case m.calls(false), direct && p.forDBA:
+		s.statements = append(s.statements, m.log.createProcedure()...)
+	}
+	if m.access.mariaDB && direct && !m.calls(p.forDBA) {
+		p.warnings = append(p.warnings, lockTablesProblem+": grant CREATE ROUTINE to the user of ROWFERRY_ADMIN_SOURCE itself, and run setup again")
+	}
+	return nil
+}
+
+func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*pg.Listed) (findings []poller.Finding, _ error) {
+	a, err := loadMySQLAccess(ctx, &m.main)
+	if err != nil {
+		return nil, err
+	}
+	if len(a.lacking(m.log.pollerRights())) > 0 {
+		grants, err := m.logGrants(ctx)
+		if err != nil {
+			return nil, err
+		}
+		findings = append(findings, unusableLog(string(m.log), grants))
+	}
+	direct := slices.ContainsFunc(tables, func(listed *pg.Listed) bool {
+		table := l.mysql.tables[listed.ID]
+		return table.records(table.id())
+	})
+	if missing := a.has(mysqlRight{"EXECUTE", ""}) && a.procedures[m.log.table("record")] != mark; a.mariaDB && (direct || missing) {
+		findings = append(findings, outdatedLog(false, lockTablesProblem, "a user who has CREATE ROUTINE"))
+	}
+	return findings, nil
 }
 
 // attach makes the new triggers before it drops the old, while writers wait. So no write is
 // recorded twice, and none is missed even if this is killed half way.
-func (m *mysqlEngine) attach(_ context.Context, listed *pg.Listed) (step, error) {
+func (m *mysqlEngine) attach(p *plan, listed *pg.Listed) (step, error) {
 	table := m.administered.tables[listed.ID]
-	if table.token != "" && table.difference() == "" {
+	token, id := table.token, table.id()
+	if m.calls(p.forDBA) {
+		id = table.callingID()
+	}
+	if table.records(id) || table.records(table.callingID()) {
 		return step{}, nil
 	}
-	token, id := table.token, table.id()
+	if slices.ContainsFunc(table.Columns, func(c mysqlColumn) bool { return c.denied }) {
+		return step{}, fmt.Errorf("the triggers on %s record every column, and the database user may not read them all: set ROWFERRY_ADMIN_SOURCE to a user who may", listed)
+	}
 	if token == "" {
 		token = shortHash(rand.Text())
 	}
@@ -84,7 +158,8 @@ func (m *mysqlEngine) attach(_ context.Context, listed *pg.Listed) (step, error)
 	for _, trigger := range surplus {
 		statements = append(statements, m.log.dropTrigger(trigger))
 	}
-	return step{"making the triggers on " + listed.String(), append(statements, "UNLOCK TABLES", "SET wait_timeout = DEFAULT")}, err
+	needs := append(rightsOn(m.log.table("layouts"), "SELECT", "INSERT", "DELETE"), mysqlRight{"LOCK TABLES", ""})
+	return step{"making the triggers on " + listed.String(), append(statements, "UNLOCK TABLES", "SET wait_timeout = DEFAULT"), needs}, err
 }
 
 func (m *mysqlEngine) detach(listed *pg.Listed) step {
@@ -106,11 +181,18 @@ func (m *mysqlEngine) dropLog(ctx context.Context) ([]step, error) {
 			}
 		}
 	}
-	var names []string
+	names := []string{m.log.table("relay")}
 	for _, table := range mysqlTables {
 		names = append(names, m.log.table(table.name))
 	}
-	return []step{m.dropOwn(m.scratchTables()), m.dropOwn(names)}, nil
+	return []step{m.dropOwn(m.scratchTables()), m.dropOwn(names), m.dropProcedure(m.scratchLog()), m.dropProcedure(m.log)}, nil
+}
+
+func (m *mysqlEngine) dropProcedure(log mysqlLog) step {
+	if drop := log.sql("DROP PROCEDURE IF EXISTS #record"); m.access.procedures[log.table("record")] == mark {
+		return step{purpose: "running " + drop, statements: []string{drop}}
+	}
+	return step{}
 }
 
 // dropOwn drops those of the tables that bear the mark.
@@ -119,11 +201,8 @@ func (m *mysqlEngine) dropOwn(names []string) step {
 		return step{}
 	}
 	drop := "DROP TABLE IF EXISTS " + strings.Join(names, ", ")
-	return step{"running " + drop, []string{drop}}
+	return step{purpose: "running " + drop, statements: []string{drop}}
 }
-
-// checkRights leaves the question to apply: MySQL has no way to ask that includes a user's roles.
-func (m *mysqlEngine) checkRights(context.Context, []*pg.Listed) error { return nil }
 
 // apply sends a step as one message, which the server finishes even if the client dies.
 // Half of a renewal would leave two sets of triggers, and each change recorded twice.
@@ -133,22 +212,17 @@ func (m *mysqlEngine) apply(ctx context.Context, s step) error {
 	}
 	err := m.admin.exec(ctx, strings.Join(s.statements, ";\n"))
 	if hasNumber(err, mysqlBinlogNeedsTrust) {
-		return fmt.Errorf("with its binary log on, the server lets only a superuser make or drop triggers: set log_bin_trust_function_creators = 1 (%w)", err)
+		return fmt.Errorf("%w (%w)", errNeedsTrust, err)
 	}
 	return s.failed(err, hasNumber(err, mysqlLockTimeout), mysqlDenied(err))
 }
 
-// script always grants the tables, since only triggers that exist show whether the poller may see them.
-func (m *mysqlEngine) script(ctx context.Context, p *plan) (string, error) {
-	account, err := m.account(ctx)
+func (m *mysqlEngine) script(_ context.Context, p *plan) (string, error) {
 	script := "DELIMITER ;;\n" + mysqlPinned[0] + ";;\n"
 	for _, s := range p.steps {
 		script += "\n" + strings.Join(s.statements, ";;\n") + ";;\n"
 	}
-	for _, table := range p.wanted.Tables {
-		script += tableGrant(table.Name, account) + ";;\n"
-	}
-	return script + "DELIMITER ;\n", err
+	return script + "DELIMITER ;\n", nil
 }
 
 func (m *mysqlEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) error {
@@ -203,11 +277,19 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*pg.List
 	if err != nil {
 		return nil, err
 	}
+	if findings, err = m.examineAccess(ctx, account, tables); err != nil {
+		return nil, err
+	}
+	encoder := m.newEncoder(l.Database, &poller.Output{Warn: func(string) {}}, "")
 	var unreadable, grants []string
 	for _, listed := range tables {
 		table, name := l.mysql.tables[listed.ID], backquoted(listed.Name)
-		if _, err := m.main.texts(ctx, "SELECT * FROM "+name+" LIMIT 0"); mysqlDenied(err) {
-			unreadable, grants = append(unreadable, listed.String()), append(grants, tableGrant(listed.Name, account))
+		list := "*"
+		if compiled, err := encoder.Compile(l.mysql.define(m.settings, state.Table{ID: listed.ID, TableName: listed.TableName}, &table.mysqlLayout)); err == nil && table.Columns != nil {
+			list = table.needed(compiled)
+		}
+		if _, err := m.main.texts(ctx, "SELECT "+list+" FROM "+name+" LIMIT 0"); mysqlDenied(err) {
+			unreadable, grants = append(unreadable, listed.String()), append(grants, fmt.Sprintf("GRANT SELECT ON %s TO %s", name, account))
 		} else if err != nil {
 			return nil, err
 		}

@@ -31,6 +31,43 @@ func (l mysqlLog) grants(account string) (statements []string) {
 	return statements
 }
 
+const (
+	changeColumns = "at, thread, token, layout, op, bytes, old_row, new_row"
+	changeValues  = "UTC_TIMESTAMP(6), CONNECTION_ID(), %s, IFNULL(LENGTH(old_text), 0) + IFNULL(LENGTH(new_text), 0), old_text, new_text"
+)
+
+// createProcedure is for MariaDB. LOCK TABLES opens the log once for each trigger that names it,
+// and a write then fails with error 1442 if a query had used one of the others before. A procedure
+// is counted once. A dump may leave it out, though, and then the triggers go through the relay,
+// a table whose own trigger passes each change on.
+func (l mysqlLog) createProcedure() []string {
+	return []string{
+		l.sql(`CREATE TABLE IF NOT EXISTS #relay (%s) %s`, mysqlTables[0].columns, mysqlOptions),
+		l.sql(`CREATE TRIGGER IF NOT EXISTS #relay AFTER INSERT ON #relay FOR EACH ROW INSERT INTO #changes (%s) VALUES (NEW.%s)`, changeColumns, strings.ReplaceAll(changeColumns, ", ", ", NEW.")),
+		l.sql(`CREATE PROCEDURE IF NOT EXISTS #record (table_token CHAR(8), table_layout CHAR(8), operation CHAR(1), old_text LONGBLOB, new_text LONGBLOB)
+MODIFIES SQL DATA SQL SECURITY INVOKER COMMENT '%s'
+INSERT INTO #changes (%s) VALUES (`+changeValues+`)`, mark, changeColumns, "table_token, table_layout, operation"),
+	}
+}
+
+// record ends a trigger. The errors are those of a procedure that is missing, or that the trigger's definer may not call.
+func (l mysqlLog) record(t mysqlTrigger, calling bool) string {
+	arguments := fmt.Sprintf("'%s', '%s', '%s'", t.token, t.layout, t.op)
+	insert := func(table string) string {
+		return l.sql("INSERT INTO #%s (%s) VALUES ("+changeValues+");", table, changeColumns, arguments)
+	}
+	if !calling {
+		return insert("changes")
+	}
+	return l.sql(`BEGIN
+		DECLARE CONTINUE HANDLER FOR 1305, 1370 BEGIN
+			%s
+			DELETE FROM #relay WHERE id = LAST_INSERT_ID();
+		END;
+		CALL #record(%s, old_text, new_text);
+	END;`, insert("relay"), arguments)
+}
+
 // mysqlTrigger is named LOG_TOKEN_LAYOUT_OP. Its token is the table's ID: a trigger follows its
 // table through a rename, and the one that replaces it keeps the token only if none was missing.
 type mysqlTrigger struct {
@@ -119,7 +156,6 @@ func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
 			%s%s
 		END IF;
 	END;
-	INSERT INTO %s (at, thread, token, layout, op, bytes, old_row, new_row)
-	VALUES (UTC_TIMESTAMP(6), CONNECTION_ID(), '%s', '%s', '%s', IFNULL(LENGTH(old_text), 0) + IFNULL(LENGTH(new_text), 0), old_text, new_text);
-END`, l.trigger(t), event, backquoted(layout.Table), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), layout.reread(t.op), l.table("changes"), t.token, t.layout, t.op)
+	%s
+END`, l.trigger(t), event, backquoted(layout.Table), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), layout.reread(t.op), l.record(t, t.layout == layout.callingID()))
 }

@@ -47,10 +47,12 @@ func (p *postgresEngine) scratch(ctx context.Context, listed *pg.Listed, rows in
 		statements = append(statements, fmt.Sprintf("CREATE TABLE %s (LIKE %s INCLUDING ALL EXCLUDING IDENTITY EXCLUDING DEFAULTS, %s int DEFAULT 0)", name, pg.TableIdentifier(table.TableName), touchColumn))
 	}
 	statements = append(statements, schema.createTriggers(settings.TableName{Schema: string(schema), Name: "captured"}, false)...)
-	if err := p.apply(ctx, step{"making scratch copies of " + listed.String(), statements}); err != nil {
+	if err := p.apply(ctx, step{purpose: "making scratch copies of " + listed.String(), statements: statements}); err != nil {
 		return nil, err
 	}
-	s.remove = func(ctx context.Context) error { return p.apply(ctx, step{"running " + drop, []string{drop}}) }
+	s.remove = func(ctx context.Context) error {
+		return p.apply(ctx, step{purpose: "running " + drop, statements: []string{drop}})
+	}
 	// A statement goes alone, as an application's would.
 	s.exec = func(ctx context.Context, sql string) error {
 		return pg.WithoutValues(p.admin.Conn.Exec(ctx, sql).Close())

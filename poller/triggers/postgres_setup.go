@@ -81,19 +81,23 @@ func (p *postgresEngine) checkEvents(ctx context.Context, c *capture, l *listing
 
 // schemaStatus is a log's schema as the poller finds it.
 type schemaStatus struct {
-	Role                            string
-	Exists, Ours, Complete, Granted bool
+	// Owner is that of its functions.
+	Role, Owner                              string
+	Exists, Ours, Complete, Current, Granted bool
 }
 
 const schemaStatusSQL = `SELECT json_build_object('role', current_user, 'exists', n.oid IS NOT NULL, 'ours', obj_description(n.oid, 'pg_namespace') = $2,
 	'complete', (SELECT count(*) FROM pg_class WHERE relnamespace = n.oid AND relname IN ('ids', 'echo', 'changes', 'batches', 'control')) = 5
 		AND (SELECT count(*) FROM pg_proc WHERE pronamespace = n.oid AND proname IN ('layout', 'last_value', 'record', 'never')) = 4,
-	'granted', has_schema_privilege(n.oid, 'USAGE') AND (SELECT bool_and(has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'UPDATE'))
+	'owner', pg_get_userbyid(f.proowner),
+	'current', obj_description(f.oid, 'pg_proc') = $3 AND EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = 'pending'),
+	'granted', has_schema_privilege(n.oid, 'USAGE') AND (SELECT bool_and(has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'UPDATE')
+			AND (relkind = 'S' OR has_table_privilege(oid, 'INSERT') AND (relname = 'control' OR has_table_privilege(oid, 'DELETE'))))
 		FROM pg_class WHERE relnamespace = n.oid AND relname IN ('ids', 'changes', 'batches', 'control')))
-FROM (SELECT) one LEFT JOIN pg_namespace n ON nspname = $1`
+FROM (SELECT) one LEFT JOIN pg_namespace n ON nspname = $1 LEFT JOIN pg_proc f ON pronamespace = n.oid AND proname = 'record'`
 
 func (p *postgresEngine) schemaStatus(ctx context.Context, schema postgresSchema) (status schemaStatus, err error) {
-	err = p.main.Read(ctx, &status, pg.Query(schemaStatusSQL, string(schema), mark))
+	err = p.main.Read(ctx, &status, pg.Query(schemaStatusSQL, string(schema), mark, recordingVersion))
 	return status, err
 }
 
@@ -102,7 +106,7 @@ func (p *postgresEngine) logGrants(ctx context.Context) ([]string, error) {
 	return p.schema.grants(status.Role), err
 }
 
-func (p *postgresEngine) createLog(ctx context.Context) (step, error) {
+func (p *postgresEngine) createLog(ctx context.Context, planned *plan) (step, error) {
 	s := step{purpose: "making the schema " + string(p.schema)}
 	status, err := p.schemaStatus(ctx, p.schema)
 	if status.Exists && !status.Ours {
@@ -111,24 +115,58 @@ func (p *postgresEngine) createLog(ctx context.Context) (step, error) {
 	if !status.Complete {
 		s.statements = p.schema.create()
 	}
+	if status.Owner != "" && !status.Current {
+		owns := planned.forDBA
+		if !owns {
+			err = p.admin.Read(ctx, &owns, pg.Query(`SELECT to_json(pg_has_role($1, 'USAGE'))`, status.Owner))
+		}
+		if owns {
+			s.statements = append(s.statements, p.schema.renew(status.Owner)...)
+		} else {
+			planned.warnings = append(planned.warnings, fmt.Sprintf("%s, and only %s may renew them: %s", p.outdatedProblem(), status.Owner, adminCure))
+		}
+	}
 	if !status.Complete || !status.Granted {
 		s.statements = append(s.statements, p.schema.grants(status.Role)...)
 	}
 	return s, err
 }
 
-func (p *postgresEngine) attach(_ context.Context, table *pg.Listed) (step, error) {
+func (p *postgresEngine) outdatedProblem() string {
+	return fmt.Sprintf("the functions of the trigger log %s are of an earlier release, and let a member of pg_read_all_data record false changes", p.schema)
+}
+
+// readersSQL lists the members of pg_read_all_data.
+const readersSQL = `SELECT * FROM pg_roles WHERE rolcanlogin AND NOT rolsuper AND rolname <> current_user AND pg_has_role(oid, to_regrole('pg_read_all_data'), 'MEMBER')`
+
+func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*pg.Listed) (findings []poller.Finding, _ error) {
+	status, err := p.schemaStatus(ctx, p.schema)
+	if err != nil {
+		return nil, err
+	}
+	if !status.Granted {
+		findings = append(findings, unusableLog(string(p.schema), p.schema.grants(status.Role)))
+	}
+	if !status.Current {
+		var exposed bool
+		err = p.main.Read(ctx, &exposed, pg.Query(`SELECT to_json(EXISTS (`+readersSQL+`))`))
+		findings = append(findings, outdatedLog(exposed, p.outdatedProblem(), "the log's owner"))
+	}
+	return findings, err
+}
+
+func (p *postgresEngine) attach(_ *plan, table *pg.Listed) (step, error) {
 	if table.Published {
 		return step{}, nil
 	}
-	return step{"making the triggers on " + table.String(), append(p.detach(table).statements, p.schema.createTriggers(table.TableName, table.Partitioned)...)}, nil
+	return step{purpose: "making the triggers on " + table.String(), statements: append(p.detach(table).statements, p.schema.createTriggers(table.TableName, table.Partitioned)...)}, nil
 }
 
 func (p *postgresEngine) detach(table *pg.Listed) step {
 	if table.Binding == "" {
 		return step{}
 	}
-	return step{"dropping the triggers on " + table.String(), p.schema.dropTriggers(table.TableName)}
+	return step{purpose: "dropping the triggers on " + table.String(), statements: p.schema.dropTriggers(table.TableName)}
 }
 
 func (p *postgresEngine) dropLog(ctx context.Context) (steps []step, err error) {
@@ -138,44 +176,57 @@ func (p *postgresEngine) dropLog(ctx context.Context) (steps []step, err error) 
 			return nil, err
 		}
 		if drop := schema.sql(`DROP SCHEMA @ CASCADE`); status.Ours {
-			steps = append(steps, step{"running " + drop, []string{drop}})
+			steps = append(steps, step{purpose: "running " + drop, statements: []string{drop}})
 		}
 	}
 	return steps, nil
 }
 
 // Whoever owns the schema can change the functions that every writer runs.
-const postgresRightsSQL = `WITH log AS (SELECT nspowner, rolsuper FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner WHERE nspname = $1)
+const postgresRightsSQL = `WITH log AS (SELECT nspowner, rolsuper FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner WHERE nspname = $1),
+	altered AS (WITH RECURSIVE tree (oid) AS (SELECT unnest($2::oid[]) UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid JOIN pg_class c ON c.oid = inhrelid WHERE relispartition)
+		SELECT c.*, format('%s.%I', relnamespace::regnamespace, relname) AS name FROM pg_class c JOIN tree USING (oid))
 SELECT json_build_object('create', EXISTS (TABLE log) OR has_database_privilege(current_database(), 'CREATE'),
-	'foreign', array(SELECT oid::regclass FROM pg_class WHERE oid = ANY ($2::oid[]) AND NOT pg_has_role(relowner, 'USAGE')),
+	'foreign', array(SELECT name FROM altered WHERE NOT pg_has_role(relowner, 'USAGE') ORDER BY 1),
+	'closed', array(SELECT relnamespace::regnamespace FROM altered WHERE oid = ANY ($2::oid[]) AND NOT has_schema_privilege(relnamespace, 'USAGE')
+		UNION SELECT oid FROM pg_namespace WHERE nspname = $1 AND $2::oid[] <> '{}' AND NOT has_schema_privilege(oid, 'USAGE')),
 	'exposed', array(SELECT c.oid::regclass FROM pg_class c, log WHERE c.oid = ANY ($2::oid[])
 		AND NOT (rolsuper OR pg_get_userbyid(nspowner) = current_user OR pg_has_role(nspowner, relowner, 'USAGE'))))`
 
-func (p *postgresEngine) checkRights(ctx context.Context, tables []*pg.Listed) error {
+func (p *postgresEngine) checkRights(ctx context.Context, planned *plan) error {
 	var rights struct {
-		Create           bool
-		Foreign, Exposed []string
+		Create                   bool
+		Foreign, Closed, Exposed []string
 	}
-	const cure = "set ROWFERRY_ADMIN_SOURCE to a user who may, or have a DBA run what `rowferry setup --print` shows"
-	switch err := p.admin.Read(ctx, &rights, pg.Query(postgresRightsSQL, string(p.schema), oids(tables))); {
+	switch err := p.admin.Read(ctx, &rights, pg.Query(postgresRightsSQL, string(p.schema), pg.ArrayOf(oids(planned.altered)))); {
 	case err != nil:
 		return err
 	case len(rights.Foreign) > 0:
-		return fmt.Errorf("only the owner of %s may change its triggers: %s", wording.ListSome(rights.Foreign), cure)
+		return fmt.Errorf("only the owner of %s may change its triggers: %s", wording.ListSome(rights.Foreign), adminCure)
+	case len(rights.Closed) > 0:
+		return fmt.Errorf("the database user may not use the schema %s: %s", wording.ListSome(rights.Closed), adminCure)
 	case !rights.Create:
-		return fmt.Errorf("the database user may not create the schema %s: %s", p.schema, cure)
+		return fmt.Errorf("the database user may not create the schema %s: %s", p.schema, adminCure)
 	case len(rights.Exposed) > 0:
 		return fmt.Errorf("the schema %s belongs to a role without rights on %s, whose writers would run its functions: choose another ROWFERRY_NAME", p.schema, wording.ListSome(rights.Exposed))
 	}
-	return nil
+	if err := pg.AwaitPrepared(ctx, &p.admin, "making triggers", preparedHoldersSQL, pg.ArrayOf(oids(planned.altered))); err != nil || planned.creation.statements == nil {
+		return err
+	}
+	// The log is tried, which makes no writer wait.
+	return p.apply(ctx, step{purpose: planned.creation.purpose, statements: append(slices.Clone(planned.creation.statements), "ROLLBACK AND CHAIN")})
 }
 
-func oids(tables []*pg.Listed) string {
-	var ids []string
+// preparedHoldersSQL is true of a prepared transaction that has written to one of the tables or their partitions.
+const preparedHoldersSQL = `EXISTS (SELECT FROM pg_locks own JOIN pg_locks held USING (virtualtransaction)
+	WHERE own.transactionid = x.transaction AND held.pid IS NULL AND x.database = current_database() AND held.mode NOT IN ('AccessShareLock', 'RowShareLock')
+		AND (held.relation = ANY ($1::oid[]) OR pg_partition_root(held.relation) = ANY ($1::oid[])))`
+
+func oids(tables []*pg.Listed) (ids []string) {
 	for _, table := range tables {
 		ids = append(ids, table.ID)
 	}
-	return pg.ArrayOf(ids)
+	return ids
 }
 
 var postgresLockTimeout = fmt.Sprintf("SET LOCAL lock_timeout = '%ds'", lockSeconds)
@@ -197,27 +248,29 @@ func (p *postgresEngine) script(_ context.Context, planned *plan) (script string
 }
 
 const postgresExamineSQL = `SELECT json_build_object('role', current_user,
-	'onlookers', array(SELECT quote_ident(rolname) FROM pg_roles r WHERE rolcanlogin AND rolname <> current_user AND pg_has_role(r.oid, to_regrole('pg_read_all_data'), 'USAGE')
-		AND EXISTS (SELECT FROM unnest($1::oid[]) id WHERE NOT has_table_privilege(r.oid, id, 'INSERT, UPDATE, DELETE')) ORDER BY 1),
-	'tables', json_object_agg(oid, json_build_object(
-	'readable', has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(oid, 'SELECT'),
-	'secured', row_security_active(oid), 'unlogged', relpersistence = 'u')))
+	'onlookers', array(SELECT quote_ident(rolname) FROM (` + readersSQL + `) r WHERE NOT rolbypassrls
+		AND EXISTS (SELECT FROM pg_class WHERE oid = ANY ($1::oid[]) AND relrowsecurity AND NOT pg_has_role(r.oid, relowner, 'USAGE')) ORDER BY 1),
+	'tables', json_object_agg(oid, json_build_object('secured', row_security_active(oid), 'unlogged', relpersistence = 'u')))
 FROM pg_class WHERE oid = ANY ($1::oid[])`
 
 func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*pg.Listed) (findings []poller.Finding, err error) {
 	var found struct {
 		Role      string
 		Onlookers []string
-		Tables    map[string]struct{ Readable, Secured, Unlogged bool }
+		Tables    map[string]struct{ Secured, Unlogged bool }
 	}
-	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, oids(tables))); err != nil {
+	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, pg.ArrayOf(oids(tables)))); err != nil {
 		return nil, fmt.Errorf("checking the user's rights: %w", err)
+	}
+	denied, err := pg.Unreadable(ctx, &p.main, p.settings, found.Role, "", oids(tables))
+	if err != nil {
+		return nil, err
 	}
 	role := pg.Identifier(found.Role)
 	var unreadable, grants, secured, partitioned []string
 	for _, table := range tables {
 		facts, name := found.Tables[table.ID], pg.TableIdentifier(table.TableName)
-		if !facts.Readable {
+		if slices.Contains(denied, table.ID) {
 			unreadable = append(unreadable, table.String())
 			grants = append(grants, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s", pg.Identifier(table.Schema), role), fmt.Sprintf("GRANT SELECT ON %s TO %s", name, role))
 		}
@@ -245,7 +298,7 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*pg.L
 	}
 	if len(found.Onlookers) > 0 {
 		findings = append(findings, poller.Finding{
-			Check: "log-open-to-readers", Problem: "pg_read_all_data lets these roles into the log's schema, where they could record changes that they may not make: " + wording.ListSome(found.Onlookers),
+			Check: "log-open-to-readers", Problem: "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: " + wording.ListSome(found.Onlookers),
 			Cure: "If they are not trusted with that, grant them SELECT table by table instead.", SQL: []string{"REVOKE pg_read_all_data FROM " + strings.Join(found.Onlookers, ", ")},
 		})
 	}

@@ -62,35 +62,113 @@ EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege THEN
 	RETURN 0;
 END $$`
 
-// recordFunction writes values under the settings that the codecs expect. concat calls only
-// output functions, where a cast could be anyone's code. Drawing an id changes what the
-// application's lastval() returns, so the sequence echo is made to return the former value.
+// recordingOptions make a function write values under the settings that the codecs expect.
+const recordingOptions = `LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET DateStyle = 'ISO, YMD' SET TimeZone = 'UTC' SET IntervalStyle = 'iso_8601' SET extra_float_digits = 3 SET bytea_output = 'hex' SET lc_monetary = 'C'`
+
+// recordFunction uses concat, which calls only output functions, where a cast could be anyone's
+// code. Drawing an id changes what the application's lastval() returns, so the sequence echo is
+// made to return the former value.
+//
+// A member of pg_read_all_data has USAGE on every schema, and so can call it with any row. For
+// those it only reserves the id, and returns true, so that the trigger's body records the change.
 const recordFunction = `CREATE OR REPLACE FUNCTION @.record(relation regclass, layout text, op "char", old_row anyelement, new_row anyelement, last_value bigint)
-RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET DateStyle = 'ISO, YMD' SET TimeZone = 'UTC' SET IntervalStyle = 'iso_8601' SET extra_float_digits = 3 SET bytea_output = 'hex' SET lc_monetary = 'C' AS $$
+RETURNS boolean ` + recordingOptions + ` AS $$
 DECLARE
 	id bigint := nextval('@.ids');
+	untrusted boolean := false;
 BEGIN
-	IF id > 0 THEN
+	IF pg_has_role(session_user, to_regrole('pg_read_all_data'), 'MEMBER') THEN
+		untrusted := id > 0 AND NOT has_table_privilege(session_user, '@.changes', 'INSERT');
+	END IF;
+	IF untrusted THEN
+		INSERT INTO @.pending VALUES (txid_current(), sha256(convert_to(concat_ws(' ', relation::oid, op,
+			CASE WHEN op IN ('u', 'd') THEN concat(old_row) END, CASE WHEN op IN ('c', 'u') THEN concat(new_row) END), getdatabaseencoding())), id);
+	ELSIF id > 0 THEN
 		INSERT INTO @.changes VALUES (id, clock_timestamp(), txid_current() & 4294967295, relation, op, layout,
 			CASE WHEN op IN ('u', 'd') THEN concat(old_row) END, CASE WHEN op IN ('c', 'u') THEN concat(new_row) END);
 	END IF;
 	id := nextval('@.echo');
 	id := setval('@.echo', last_value);
-	RETURN false;
+	RETURN untrusted;
 END $$`
+
+// bodyFunction keeps its name from when no trigger ran it. Only the server can call it, and
+// with rows that were written. It takes nothing from pending but an id. A partition's change is
+// recorded for the table that has the trigger, and with the columns in that table's order.
+const bodyFunction = `CREATE OR REPLACE FUNCTION @.never() RETURNS trigger ` + recordingOptions + ` SET enable_seqscan = off AS $$
+DECLARE
+	op "char" := CASE TG_OP WHEN 'INSERT' THEN 'c' ELSE left(lower(TG_OP), 1) END;
+	relation oid := TG_RELID;
+	parent oid := (SELECT tgparentid FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = TG_NAME);
+	layout text;
+	as_text text := 'SELECT concat($1)';
+	old_row text;
+	new_row text;
+	wanted bytea;
+	reserved bigint;
+	last_value bigint;
+BEGIN
+	WHILE parent <> 0 LOOP
+		SELECT tgrelid, tgparentid INTO STRICT relation, parent FROM pg_trigger WHERE oid = parent;
+	END LOOP;
+	IF parent IS NULL THEN -- The partition is newer than the transaction's snapshot.
+		relation := coalesce((SELECT relid FROM pg_partition_ancestors(TG_RELID) JOIN pg_trigger ON tgrelid = relid AND tgname = TG_NAME AND tgparentid = 0),
+			pg_partition_root(TG_RELID), TG_RELID);
+	END IF;
+	layout := @.layout(relation);
+	IF relation <> TG_RELID THEN
+		SELECT format('SELECT concat(ROW(%s))', string_agg(format('($1).%I', regexp_replace(entry, '^([^ ]+ ){3}', '')), ', ' ORDER BY place))
+			INTO as_text FROM unnest(layout::text[]) WITH ORDINALITY entries (entry, place);
+	END IF;
+	IF op IN ('u', 'd') THEN
+		EXECUTE as_text INTO old_row USING OLD;
+	END IF;
+	IF op IN ('c', 'u') THEN
+		EXECUTE as_text INTO new_row USING NEW;
+	END IF;
+	wanted := sha256(convert_to(concat_ws(' ', relation, op, old_row, new_row), getdatabaseencoding()));
+	DELETE FROM @.pending WHERE (xid, digest, id) = (SELECT xid, digest, id FROM @.pending WHERE xid = txid_current() AND digest = wanted ORDER BY id LIMIT 1)
+		RETURNING id INTO reserved;
+	IF reserved IS NULL THEN
+		last_value := @.last_value();
+		reserved := nextval('@.ids');
+		PERFORM nextval('@.echo'), setval('@.echo', last_value);
+	END IF;
+	IF reserved > 0 THEN
+		INSERT INTO @.changes VALUES (reserved, clock_timestamp(), txid_current() & 4294967295, relation, op, layout, old_row, new_row);
+	END IF;
+	RETURN NULL;
+END $$`
+
+// recordingVersion is the comment on a record function that is up to date.
+const recordingVersion = "Version 2"
+
+// postgresRecording takes no lock that a writer holds, and changes no trigger. So it also renews an older log.
+var postgresRecording = []string{
+	`CREATE TABLE IF NOT EXISTS @.pending (xid bigint, digest bytea, id bigint, PRIMARY KEY (xid, digest, id))`,
+	recordFunction, bodyFunction, `COMMENT ON FUNCTION @.record IS '` + recordingVersion + `'`,
+}
 
 // Writers reach the functions through the triggers. Without USAGE on the schema, they cannot call them by name.
 var postgresFunctions = []string{
-	layoutFunction, lastValueFunction, recordFunction,
-	`CREATE OR REPLACE FUNCTION @.never() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'`,
+	layoutFunction, lastValueFunction,
 	`GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA @ TO PUBLIC`,
 	`GRANT SELECT ON SEQUENCE @.echo TO PUBLIC`,
 	`REVOKE ALL ON SCHEMA @ FROM PUBLIC`,
 }
 
-func (s postgresSchema) create() (statements []string) {
-	for _, template := range slices.Concat(postgresTables, postgresFunctions) {
+func (s postgresSchema) create() []string {
+	return s.each(slices.Concat(postgresTables, postgresRecording, postgresFunctions))
+}
+
+// renew gives the new table to the role as which the functions run.
+func (s postgresSchema) renew(owner string) []string {
+	return append(s.each(postgresRecording), s.sql(`ALTER TABLE @.pending OWNER TO `)+pg.Identifier(owner))
+}
+
+func (s postgresSchema) each(templates []string) (statements []string) {
+	for _, template := range templates {
 		statements = append(statements, s.sql(template))
 	}
 	return statements

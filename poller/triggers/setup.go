@@ -26,14 +26,16 @@ type installer interface {
 	examine(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
 	// logGrants give the poller its rights on the log.
 	logGrants(ctx context.Context) ([]string, error)
-	// createLog returns no statement if the log is ready.
-	createLog(ctx context.Context) (step, error)
+	// examineLog finds what setup would mend in a log that works.
+	examineLog(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
+	// createLog returns no statement if the log is ready. It leaves out, with a warning, what is optional and needs more rights.
+	createLog(ctx context.Context, p *plan) (step, error)
 	// attach and detach return no statement if a table's triggers are as they should be.
-	attach(ctx context.Context, table *pg.Listed) (step, error)
+	attach(p *plan, table *pg.Listed) (step, error)
 	detach(table *pg.Listed) step
 	dropLog(ctx context.Context) ([]step, error)
-	// checkRights fails if the administrator could not, or should not, change these tables' triggers.
-	checkRights(ctx context.Context, tables []*pg.Listed) error
+	// checkRights fails if the administrator could not, or should not, take a plan's steps.
+	checkRights(ctx context.Context, p *plan) error
 	apply(ctx context.Context, s step) error
 	// script is a plan's steps as the database's own client takes them.
 	script(ctx context.Context, p *plan) (string, error)
@@ -44,7 +46,11 @@ type step struct {
 	// purpose completes "while …".
 	purpose    string
 	statements []string
+	// needs is for MySQL, where a step cannot be tried and rolled back.
+	needs []mysqlRight
 }
+
+const adminCure = "set ROWFERRY_ADMIN_SOURCE to a user who may, or have a DBA run what `rowferry setup --print` shows"
 
 func (s step) failed(err error, locked, denied bool) error {
 	switch {
@@ -64,10 +70,15 @@ type plan struct {
 	wanted  pg.Wanted
 	steps   []step
 	altered []*pg.Listed
+	// creation is the first of steps, if it has statements.
+	creation step
+	warnings []string
+	// forDBA says that someone with every right takes the steps.
+	forDBA bool
 }
 
-func (s *Source) plan(ctx context.Context) (p *plan, err error) {
-	p = &plan{}
+func (s *Source) plan(ctx context.Context, forDBA bool) (p *plan, err error) {
+	p = &plan{forDBA: forDBA}
 	if p.listing, err = s.db.listAsAdmin(ctx); err != nil {
 		return nil, err
 	}
@@ -77,18 +88,17 @@ func (s *Source) plan(ctx context.Context) (p *plan, err error) {
 	if err := p.CheckNames(p.wanted, p.Database); err != nil {
 		return nil, err
 	}
-	creation, err := s.db.createLog(ctx)
-	if err != nil {
+	if p.creation, err = s.db.createLog(ctx, p); err != nil {
 		return nil, err
 	}
-	p.add(creation, nil)
+	p.add(p.creation, nil)
 	for i := range p.Tables {
 		if table := &p.Tables[i]; !p.wanted.Has(table.ID) {
 			p.add(s.db.detach(table), table)
 		}
 	}
 	for _, table := range p.wanted.Tables {
-		attachment, err := s.db.attach(ctx, table)
+		attachment, err := s.db.attach(p, table)
 		if err != nil {
 			return nil, err
 		}
@@ -144,7 +154,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 			return err
 		}
 	}
-	p, err := s.plan(ctx)
+	p, err := s.plan(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -163,6 +173,9 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if problems != nil {
 		return errors.Join(problems...)
 	}
+	for _, warning := range p.warnings {
+		out.Warn(warning)
+	}
 	for _, table := range p.wanted.Tables {
 		if difference := p.outdated[table.ID]; difference != "" {
 			out.Warn(fmt.Sprintf("%s. Setup renews them. If rows have changed since, run `rowferry snapshot %s` to complete them", difference, table))
@@ -172,7 +185,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if err := s.db.checkEvents(ctx, c, p.listing, out); err != nil {
 		return err
 	}
-	return s.db.checkRights(ctx, p.altered)
+	return s.db.checkRights(ctx, p)
 }
 
 // Setup implements poller.Provisioner. If a DBA has run the script, it needs only the poller's rights.
@@ -181,7 +194,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err != nil {
 		return saved, err
 	}
-	p, err := s.plan(ctx)
+	p, err := s.plan(ctx, false)
 	if err != nil {
 		return saved, err
 	}
@@ -234,7 +247,7 @@ func (s *Source) applyAll(ctx context.Context, steps []step) error {
 
 // Script implements poller.Provisioner.
 func (s *Source) Script(ctx context.Context) (string, error) {
-	p, err := s.plan(ctx)
+	p, err := s.plan(ctx, true)
 	if err != nil {
 		return "", err
 	}
@@ -243,7 +256,7 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 		return "", err
 	}
 	for _, f := range findings {
-		if f.Check == checkUnreadable || f.Check == checkRowSecurity {
+		if f.Check == checkUnreadable || f.Check == checkRowSecurity || f.Check == checkTriggerRight {
 			p.add(step{statements: f.SQL}, nil)
 		}
 	}

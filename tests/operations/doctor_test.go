@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,6 +77,9 @@ func TestDoctorLeadsFromABareServerToAHealthyPipelineAndChangesNothing(t *testin
 	}
 	cure(p, db, "source-unreachable", fault, func() { p.Set("SOURCE=" + db.URLAs("a reader", "secret")) })
 	cure(p, db, "slot-taken", fault, func() { p.Set("SLOT_NAME=own") })
+	if report := p.Fails(1, "doctor").Stdout; strings.Count(report, "SET wal_level") != 1 {
+		t.Errorf("want the SQL once:\n%s", report)
+	}
 	cure(p, db, "wal-level", fault, restart)
 	cure(p, db, "no-free-slot", fault, restart)
 	for _, check := range []string{"no-replication-right", "no-select-right", "row-security", "not-set-up"} {
@@ -174,4 +179,33 @@ func TestDoctorCuresTheStreamAndTheStore(t *testing.T) {
 	p.Set("STREAM=kafka://" + cluster.ListenAddrs()[0] + "/events")
 	testbed.Must(t, poller.Swap(t.Context(), p.Store, p.Name+"/lanes", func([]byte) ([]byte, error) { return []byte(`{"events":2}`), nil }))
 	cure(p, db, "stream-repartitioned", fault, nil)
+}
+
+func TestDoctorForetellsWhetherSetupSucceeds(t *testing.T) {
+	p, db := alone(t, map[string]string{"max_prepared_transactions": "1"}, `COLUMN_EXCLUDE_LIST=public\.t\.secret`)
+	db.Exec(t, `CREATE ROLE reader LOGIN REPLICATION PASSWORD 'secret'; CREATE ROLE keeper LOGIN PASSWORD 'secret';
+		ALTER TABLE t ADD secret int NOT NULL; INSERT INTO t VALUES (1, 'a', 2); GRANT SELECT (id) ON t TO reader`)
+	elsewhere := db.Server.NewDatabase(t)
+	elsewhere.Exec(t, "BEGIN; CREATE TABLE elsewhere (); PREPARE TRANSACTION 'forgotten'")
+	p.Set("SOURCE="+db.URLAs("reader", "secret"), "ADMIN_SOURCE="+db.URLAs("keeper", "secret"))
+	refused := func(phrase string) {
+		t.Helper()
+		says(t, p.Fails(1, "doctor").Stdout, phrase)
+		p.Fails(1, "setup", phrase)
+	}
+	refused("may not read public.t")
+	db.Exec(t, "GRANT SELECT (v) ON t TO reader")
+	refused("ROLLBACK PREPARED 'forgotten'")
+	elsewhere.Exec(t, "ROLLBACK PREPARED 'forgotten'")
+	refused("permission denied for database")
+	db.Exec(t, "GRANT CREATE ON DATABASE "+db.Name+" TO keeper")
+	refused("must be owner of table t")
+	db.Exec(t, "ALTER TABLE t OWNER TO keeper")
+	if faults := slices.DeleteFunc(p.Doctor().Findings, func(f poller.Finding) bool { return !f.Fault }); len(faults) != 1 || testbed.Value[int](t, db, "SELECT count(*) FROM pg_publication") > 0 {
+		t.Fatalf("want only not-set-up, and no publication: %+v", faults)
+	}
+	p.Must("setup")
+	if records := p.Next(); len(records) != 1 || string(records[0].Event.After) != `{"id":1,"v":"a"}` {
+		t.Error(harness.Summary(records))
+	}
 }

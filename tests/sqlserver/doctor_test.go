@@ -1,8 +1,11 @@
 package sqlserver
 
 import (
+	"strings"
 	"testing"
 	"time"
+
+	standin "github.com/rowferry/rowferry/tests/internal/sqlserver"
 )
 
 func TestDoctorCuresEachFinding(t *testing.T) {
@@ -50,4 +53,28 @@ func TestAPausedPipelineWarnsBeforeCleanup(t *testing.T) {
 	same(t, len(o.Warnings), 0)
 	same(t, (*o.CleanupSeconds+1800)/3600, 32)
 	warns(t, p.Set("CDC_RETENTION=48h").Must("poll"), "cleanup may remove unread changes in 8h")
+}
+
+func TestDoctorKnowsWhoMayEnableCapture(t *testing.T) {
+	t.Parallel()
+	db := onStandIn(t, standin.Options{})
+	p := db.pipeline(oneTable)
+	db.asReader(p, "GRANT SELECT ON t TO reader")
+	p.Set("ADMIN_SOURCE=").Cure("setup-refused", true, nil, func() {
+		p.Fails(1, "setup", "sysadmin")
+		db.write("EXEC sys.sp_cdc_enable_db")
+		same(t, strings.Contains(p.Findings("setup-refused")[0].Problem, "db_owner"), true)
+		db.write("ALTER ROLE db_owner ADD MEMBER reader")
+	})
+	p.Must("setup")
+}
+
+func TestASnapshotNeedsNoRightOnAnExcludedColumn(t *testing.T) {
+	t.Parallel()
+	db := onStandIn(t, standin.Options{})
+	p := db.pipeline("CREATE TABLE t (id int PRIMARY KEY, v int, secret int); INSERT INTO t VALUES (1, 2, 3)", `COLUMN_EXCLUDE_LIST=dbo\.t\.secret`)
+	db.write("EXEC sys.sp_cdc_enable_db", enableTable+", @captured_column_list = 'id, v'")
+	db.asReader(p, "GRANT SELECT ON t (id, v) TO reader")
+	p.Must("setup")
+	same(t, string(expect(p, `r t {"id":1}`)[0].Event.After), `{"id":1,"v":2}`)
 }

@@ -1,7 +1,6 @@
 package triggers
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/rowferry/rowferry/tests/internal/harness"
@@ -12,7 +11,7 @@ func TestAnUpdateThatWasNotWrittenChangesNoConsumersRow(t *testing.T) {
 	r := onMariaDB(t).ready(`CREATE TABLE items (id int PRIMARY KEY, name varchar(50) UNIQUE, touched datetime ON UPDATE CURRENT_TIMESTAMP)`)
 	r.exec(`INSERT INTO items VALUES (1, 'a', NULL), (2, 'b', NULL), (3, 'c', NULL);
 		UPDATE IGNORE items SET id = 2 WHERE id = 1; UPDATE IGNORE items SET name = 'a' WHERE id = 2; UPDATE items SET name = name;
-		FLUSH TABLES ` + r.log("changes") + `; LOCK TABLES items WRITE; UPDATE items SET id = 4, touched = '2026-01-01' WHERE id = 3; UNLOCK TABLES`)
+		LOCK TABLES items WRITE; UPDATE items SET id = 4, touched = '2026-01-01' WHERE id = 3; UNLOCK TABLES`)
 	same(t, map[string]string{
 		`{"id":1}`: `{"id":1,"name":"a","touched":null}`, `{"id":2}`: `{"id":2,"name":"b","touched":null}`,
 		`{"id":4}`: `{"id":4,"name":"c","touched":"2026-01-01T00:00:00Z"}`,
@@ -60,15 +59,4 @@ func TestAPollerRecoversWithoutAnAdministrator(t *testing.T) {
 	r.expectItems(map[int]string{1: "item", 2: "item"})
 	r.exec("DELETE FROM items WHERE id = 1")
 	r.expectItems(map[int]string{2: "item"})
-}
-
-func TestDoctorNamesReadersWhoCouldWriteToTheLog(t *testing.T) {
-	t.Parallel()
-	r := onPostgres(t).ready(items)
-	if r.postgres.Server.Version < 14 {
-		t.Skip("the role came with Postgres 14")
-	}
-	name, _, _ := r.account("analyst")
-	r.exec(fmt.Sprintf("GRANT pg_read_all_data TO %s", name))
-	r.Cure("log-open-to-readers", false, r.exec, nil)
 }

@@ -15,7 +15,8 @@ func (r *rig) leftovers() string {
 	return r.text(r.either(
 		"SELECT (SELECT count(*) FROM pg_trigger) + (SELECT count(*) FROM pg_namespace WHERE nspname LIKE '%capture%')",
 		`SELECT (SELECT count(*) FROM information_schema.triggers WHERE event_object_schema = DATABASE())
-			+ (SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name LIKE '%capture%')`))
+			+ (SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name LIKE '%capture%')
+			+ (SELECT count(*) FROM information_schema.routines WHERE routine_schema = DATABASE())`))
 }
 
 // runScript runs the output of setup --print as the database's client would.

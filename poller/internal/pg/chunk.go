@@ -1,7 +1,6 @@
 package pg
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
@@ -27,9 +27,10 @@ type chunkedTable struct {
 	database string
 	catalog  *Catalog
 
-	// columns are the published ones, and then any others of the key.
-	columns   []selected
-	published int
+	// columns are those whose values events show, and then any others of the key. The user may have no right on the rest.
+	columns []selected
+	// places holds where in a change each of the former goes.
+	places []int
 	// key holds indexes of columns. A table without a usable index is read by block.
 	key     []int
 	byBlock bool
@@ -59,7 +60,7 @@ type Snapshots struct {
 }
 
 // describe connects, waits for a replica to reach floor, and finds out how the table is to be read.
-func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN) (_ *chunkedTable, err error) {
+func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, out *poller.Output) (_ *chunkedTable, err error) {
 	t := &chunkedTable{source: s, settings: s.Settings, db: &Session{Connect: s.Connect}}
 	defer func() {
 		if err != nil {
@@ -78,12 +79,21 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN) (
 	if t.Table = t.catalog.Table(table.ID); t.Table == nil {
 		return nil, fmt.Errorf("the table %s no longer exists", table)
 	}
-	for i, column := range t.Columns {
-		if t.Publishes(&t.Columns[i]) {
-			t.include(selected{column.Name, column.Number, t.catalog.BaseType(column.TypeID)})
+	t.encoder = NewEncoder(s.Settings, t.database, out, "")
+	if err := CheckHidden(s.Hidden[t.ID], t.encoder); err != nil {
+		return nil, err
+	}
+	definition := s.DefinePresent(s.Settings, t.catalog, t.Table)
+	if t.table, err = t.encoder.Compile(definition); err != nil {
+		return nil, err
+	}
+	t.change = envelope.Change{Op: envelope.Read, After: make([]envelope.Value, len(definition.Columns))}
+	for place, column := range definition.Columns {
+		if t.table.Reads(place) {
+			t.include(selected{column.Name, column.Number, t.catalog.BaseType(t.Columns[column.Number-1].TypeID)})
+			t.places = append(t.places, place)
 		}
 	}
-	t.published = len(t.columns)
 	index := t.chunkKey()
 	if t.byBlock = index == nil; t.byBlock {
 		t.key = []int{t.include(tupleID), t.include(tableOID)}
@@ -132,25 +142,21 @@ func (s Snapshots) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, 
 	if err := floor.UnmarshalText([]byte(job.Floor)); err != nil && job.Floor != "" {
 		return nil, err
 	}
-	t, err := s.describe(ctx, job.Table, floor)
+	t, err := s.describe(ctx, job.Table, floor, job.Output)
 	if err != nil {
 		return nil, err
 	}
-	t.encoder = NewEncoder(s.Settings, t.database, job.Output, "")
-	if err = cmp.Or(t.restrict(ctx, job.Where), CheckHidden(s.Hidden[t.ID], t.encoder)); err == nil {
-		t.table, err = t.encoder.Compile(t.source.DefinePresent(s.Settings, t.catalog, t.Table))
-	}
-	if err != nil {
+	if err := t.restrict(ctx, job.Where); err != nil {
 		t.Close()
 		return nil, err
 	}
-	t.change = envelope.Change{Op: envelope.Read, Position: []byte(job.Position), After: make([]envelope.Value, t.published)}
+	t.change.Position = []byte(job.Position)
 	return t, nil
 }
 
 // Check is CheckSnapshot of a snapshot.Source.
 func (s Snapshots) Check(ctx context.Context, table state.Table, where string) error {
-	t, err := s.describe(ctx, table, 0)
+	t, err := s.describe(ctx, table, 0, &poller.Output{Warn: func(string) {}})
 	if err != nil {
 		return err
 	}
@@ -238,12 +244,12 @@ func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, publi
 }
 
 func (t *chunkedTable) publish(ctx context.Context, row [][]byte) error {
-	for i := range t.change.After {
-		t.change.After[i] = envelope.Value{Kind: envelope.Present, Text: row[i]}
+	for i, place := range t.places {
+		t.change.After[place] = envelope.Value{Kind: envelope.Present, Text: row[i]}
 		if row[i] != nil {
 			continue
 		}
-		if t.change.After[i].Kind = envelope.Null; t.Columns[t.columns[i].number-1].NotNull {
+		if t.change.After[place].Kind = envelope.Null; t.Columns[t.columns[i].number-1].NotNull {
 			return ErrChanged
 		}
 	}

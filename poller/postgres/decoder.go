@@ -90,7 +90,7 @@ func (d *decoder) accept(ctx context.Context, at pg.LSN, data []byte) error {
 	var missing []int
 	if len(m.relations) > 0 {
 		var err error
-		if next.relation, err = d.relations.resolve(ctx, m.relations[0]); next.relation == nil {
+		if next.relation, err = d.relations.resolve(ctx, m.relations[0]); next.relation == nil || err != nil {
 			return err
 		}
 		if err := next.relation.complete(m); err != nil {
@@ -139,11 +139,14 @@ func (d *decoder) acceptTruncate(ctx context.Context, at pg.LSN) error {
 	if err := d.finish(ctx); err != nil || d.accepted.behind {
 		return err
 	}
+	seen := map[string]bool{}
 	for _, id := range ids {
 		d.accepted.index++
 		table, err := d.relations.resolve(ctx, id)
-		if table != nil {
-			err = d.apply(ctx, step{at, d.accepted.index, table}, &message{kind: truncateMessage})
+		if err == nil && table != nil && !seen[table.id] {
+			if seen[table.id] = true; table == d.relations.known[id] || d.truncatesTable(table, ids) {
+				err = d.apply(ctx, step{at, d.accepted.index, table}, &message{kind: truncateMessage})
+			}
 		}
 		if err != nil {
 			return err

@@ -41,7 +41,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.survey(ctx, &s.main)
+	p, err := s.survey(ctx, &s.main, c.tables)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint, out *p
 	if err != nil {
 		return err
 	}
-	p, err := s.survey(ctx, &s.main)
+	p, err := s.survey(ctx, &s.main, c.tables)
 	if err != nil || len(p.wanted.Tables) == 0 {
 		return err
 	}
@@ -120,8 +120,18 @@ func (e *examination) tables(context.Context) error {
 		return nil
 	}
 	var missing, surplus []string
-	for _, table := range e.additions {
-		if !e.saved.captures(table.ID) {
+	for _, table := range e.wanted.Tables {
+		_, detached := e.saved.Partitions[table.ID]
+		switch {
+		case table.Keyless && table.Binding != "":
+			e.keylessParent(table)
+		case e.saved.captures(table.ID) && e.needsDividing(table):
+			for _, leaf := range e.members(table) {
+				if !leaf.Published {
+					missing = append(missing, leaf.String())
+				}
+			}
+		case !e.saved.captures(table.ID) && (detached || !table.Published && !e.divided(table)):
 			missing = append(missing, table.String())
 		}
 	}
@@ -138,6 +148,21 @@ func (e *examination) tables(context.Context) error {
 			"Check ROWFERRY_TABLES, and bring the pipeline in line with it.").Commands = runSetup
 	}
 	return nil
+}
+
+// keylessParent leaves a publication that setup did not make to its owner.
+func (e *examination) keylessParent(table *pg.Listed) {
+	finding := e.fault("keyless-parent", keylessParentProblem(table), "Publish its partitions one by one instead, which needs no snapshot.")
+	switch {
+	case e.needsDividing(table):
+		finding.Commands = runSetup
+	case table.Unrestricted:
+		finding.Cure = "Take it out of the publication. Recovering then publishes its partitions one by one, and takes a snapshot."
+		finding.SQL = []string{fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", pg.Identifier(e.publication), pg.TableIdentifier(table.TableName))}
+		finding.Commands = []string{"rowferry recover"}
+	default:
+		finding.Fault, finding.Cure = false, "Give it a primary key, or give each partition a replica identity in the transaction that makes it."
+	}
 }
 
 func (e *examination) table(table *pg.Table) {

@@ -167,6 +167,9 @@ func (r *reader) vouch(ctx context.Context, rel *relation, xid uint32) error {
 	current := listed != nil && listed.Published && listed.TableName == rel.Name
 	if cat := r.decoder.relations.catalog; current && cat != nil && cat.Table(rel.id) != nil {
 		current = cat.Table(rel.id).HasLayout(rel.Layout)
+	} else if current && listed.Parent != "" && cat != nil && len(r.Partitions) > 0 {
+		table := cat.Table(r.Partitions[rel.id].Table)
+		current = table != nil && hasPartitionLayout(table, rel.Layout)
 	}
 	if current {
 		return nil

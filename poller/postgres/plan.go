@@ -17,41 +17,65 @@ import (
 // plan is the difference between the publication and the settings.
 type plan struct {
 	*status
-	publication         string
-	version             int
-	wanted              pg.Wanted
-	catalog             *pg.Catalog
-	additions, removals []*pg.Listed
+	publication string
+	version     int
+	wanted      pg.Wanted
+	catalog     *pg.Catalog
+	// additions has the partitions of a table that is published by those. changed has that table instead.
+	additions, removals, changed []*pg.Listed
 }
 
 // survey makes a plan without judging it.
-func (s *Source) survey(ctx context.Context, db *pg.Session) (*plan, error) {
+func (s *Source) survey(ctx context.Context, db *pg.Session, captured []state.Table) (*plan, error) {
 	st, err := s.inspect(ctx, db)
 	if err != nil {
 		return nil, err
 	}
 	p := &plan{status: st, publication: s.settings.PublicationName, version: db.Version}
-	if p.wanted, err = st.want(s.settings, nil); err != nil {
+	if p.wanted, err = st.want(s.settings, captured, nil); err != nil {
 		return nil, err
 	}
 	var ids []string
 	for _, table := range p.wanted.Tables {
-		if ids = append(ids, table.ID); !table.Published {
-			p.additions = append(p.additions, table)
+		ids = append(ids, table.ID)
+	}
+	if p.catalog, err = pg.LoadCatalog(ctx, db, p.publication, ids); err != nil {
+		return nil, err
+	}
+	needed := map[string]bool{}
+	for _, table := range p.wanted.Tables {
+		additions := len(p.additions)
+		for _, member := range p.members(table) {
+			if needed[member.ID] = true; !member.Published && (member == table || member.Binding == "") {
+				p.additions = append(p.additions, member)
+			}
+		}
+		if len(p.additions) > additions || !table.Published && !st.divided(table) {
+			p.changed = append(p.changed, table)
 		}
 	}
 	for i, table := range st.Tables {
-		if table.Binding != "" && st.Publication.Ours && !p.wanted.Has(table.ID) {
+		if table.Binding != "" && st.Publication.Ours && !needed[table.ID] {
 			p.removals = append(p.removals, &st.Tables[i])
 		}
 	}
-	p.catalog, err = pg.LoadCatalog(ctx, db, p.publication, ids)
-	return p, err
+	return p, nil
+}
+
+// members lists what the publication needs for a table. A partition waits until it has a replica identity.
+func (p *plan) members(table *pg.Listed) []*pg.Listed {
+	described := p.catalog.Table(table.ID)
+	if described == nil || !p.needsDividing(table) {
+		return []*pg.Listed{table}
+	}
+	return slices.DeleteFunc(p.leaves(table.ID), func(leaf *pg.Listed) bool {
+		return !leaf.Published && slices.Contains(described.UnidentifiedIDs, leaf.ID)
+	})
 }
 
 // plan fails on a table that cannot be published, or that publishing would break.
-func (s *Source) plan(ctx context.Context) (*plan, error) {
-	p, err := s.survey(ctx, &s.admin)
+func (s *Source) plan(ctx context.Context, captured []state.Table) (*plan, error) {
+	p, err := s.survey(ctx, &s.admin, captured)
 	if err == nil {
 		err = p.CheckNames(p.wanted, p.Database)
 	}
@@ -59,7 +83,7 @@ func (s *Source) plan(ctx context.Context) (*plan, error) {
 		return nil, err
 	}
 	var problems []error
-	for _, table := range p.additions {
+	for _, table := range p.changed {
 		problems = append(problems, p.checkAddition(table))
 	}
 	if p.Publication != nil && !p.Publication.Complete {
@@ -80,7 +104,7 @@ func (p *plan) checkAddition(added *pg.Listed) error {
 	switch {
 	case table.Unlogged:
 		return fmt.Errorf("the table %s is unlogged, so its changes are in no log: run ALTER TABLE %s SET LOGGED, or put it in ROWFERRY_TABLES_EXCLUDE", added, pg.TableIdentifier(added.TableName))
-	case len(table.Unidentified) > 0:
+	case len(table.Unidentified) > 0 && !added.Published && !p.divided(added):
 		return errors.New(table.IdentityProblem())
 	case unpublishedIdentity && (p.version >= 18 || table.Identity[0] != pg.IdentityFull):
 		return fmt.Errorf("the replica identity of %s has a generated column, which the log leaves out: give it one without, by ALTER TABLE %s REPLICA IDENTITY USING INDEX", added, pg.TableIdentifier(added.TableName))
@@ -105,7 +129,11 @@ func (p *plan) statements(marked bool) (sql []string) {
 		if p.version >= 18 {
 			options += ", publish_generated_columns = stored"
 		}
-		sql = append(sql, fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (%s)", name, list(p.additions), options))
+		tables := ""
+		if len(p.additions) > 0 {
+			tables = " FOR TABLE " + list(p.additions)
+		}
+		sql = append(sql, fmt.Sprintf("CREATE PUBLICATION %s%s WITH (%s)", name, tables, options))
 		if marked {
 			sql = append(sql, fmt.Sprintf("COMMENT ON PUBLICATION %s IS '%s'", name, mark))
 		}
@@ -131,7 +159,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 			return err
 		}
 	}
-	p, err := s.plan(ctx)
+	p, err := s.plan(ctx, c.tables)
 	if err != nil {
 		return err
 	}
@@ -188,5 +216,11 @@ func (s *Source) checkEvents(ctx context.Context, p *plan, c *capture, out *poll
 			out.Warn(fmt.Sprintf("Postgres logs nothing when one partition of %s is attached, detached, truncated or dropped: take a snapshot after doing so", table.TableName))
 		}
 	}
+	for _, table := range p.wanted.Tables {
+		if p.needsDividing(table) {
+			out.Warn(fmt.Sprintf("%s has no primary key for new partitions to inherit, so each is published by itself: give it a replica identity, and run setup", table))
+		}
+	}
+	p.WarnOfExcludedPartitions(s.settings, p.wanted, out.Warn)
 	return c.captured().CheckEvents(ctx, s.settings, p.catalog, p.Database, out)
 }

@@ -108,7 +108,10 @@ func (r *reader) refresh(ctx context.Context) error {
 		r.Unseen, r.feed.recent = append(r.Unseen, r.feed.recent...), r.feed.recent[:0]
 	}
 	r.Unseen = slices.DeleteFunc(r.Unseen, func(xid uint32) bool { return !slices.Contains(st.Running, xid) })
-	r.describe()
+	r.decoder.relations.doubtDetached()
+	if err := r.completeTables(ctx); err != nil {
+		return err
+	}
 	r.decoder.relations.expire()
 	return nil
 }

@@ -86,7 +86,7 @@ func (s *Source) checkReadiness(ctx context.Context, p *plan, warn func(string))
 
 // Script implements poller.Provisioner. It leaves the slot to Setup, which must know that it made it.
 func (s *Source) Script(ctx context.Context) (string, error) {
-	p, err := s.plan(ctx)
+	p, err := s.plan(ctx, nil)
 	if err != nil {
 		return "", err
 	}

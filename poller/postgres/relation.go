@@ -36,6 +36,13 @@ type relation struct {
 	placeholders   bool  // the user prefers them to reading large values again
 	unmarkable     []int // the published columns whose schema cannot hold one
 	partialOldRows bool
+
+	// asTable is set once a change has come of a partition that is published for its table.
+	asTable *relation
+	doubted bool
+	// order holds, for each of the table's columns, its place in the partition's rows. It is nil if they agree.
+	order     []int
+	reordered []envelope.Value
 }
 
 // expire starts a read.
@@ -76,16 +83,24 @@ func (rs *relations) load(ctx context.Context, db *pg.Session) (err error) {
 // resolve returns nil for a table that is not captured.
 func (rs *relations) resolve(ctx context.Context, id uint32) (*relation, error) {
 	r := rs.known[id]
-	switch {
-	case r == nil:
+	if r == nil {
 		return nil, errMalformed
+	}
+	known, isPartition := rs.Partitions[r.id]
+	switch {
+	case isPartition && (!known.Detached || rs.decoder.accepted.commit < known.Gone):
+		return rs.resolvePartition(ctx, r, known)
 	case r.table != nil:
 		return r, nil
 	case r.ignored:
 		return nil, nil
 	}
 	// A table may be made, written and dropped between two runs.
-	passing := rs.status.ByID[r.id] == nil && rs.settings.Tables.Match(r.Name) && !rs.settings.TablesExclude.Match(r.Name)
+	passing := rs.status.ByID[r.id] == nil && !isPartition && rs.settings.Tables.Match(r.Name) && !rs.settings.TablesExclude.Match(r.Name)
+	if passing && rs.encoder.HasRules() && !rs.captures(r.id) && slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.Binding == byPartition }) {
+		passing = false
+		rs.run.Warn(fmt.Sprintf("the changes of %s are left out: it was dropped before any run saw it, and may have been a partition of a table with hidden columns", r.Name))
+	}
 	if !passing && !slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.ID == r.id }) {
 		r.ignored = true
 		return nil, nil
@@ -141,6 +156,10 @@ func (rs *relations) retrace(ctx context.Context, r *relation) error {
 func (r *relation) complete(m *message) error {
 	if m.new != nil && len(m.new) != len(r.Columns) || m.old != nil && len(m.old) != len(r.Columns) {
 		return errMalformed
+	}
+	if r.order != nil {
+		r.reorder(m.old)
+		r.reorder(m.new)
 	}
 	if m.old == nil {
 		return nil

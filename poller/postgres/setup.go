@@ -49,7 +49,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err != nil {
 		return saved, err
 	}
-	p, err := s.plan(ctx)
+	p, err := s.plan(ctx, c.tables)
 	if err != nil {
 		return saved, err
 	}
@@ -64,7 +64,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 			return saved, err
 		}
 	}
-	if p, err = s.plan(ctx); err != nil {
+	if p, err = s.plan(ctx, c.tables); err != nil {
 		return saved, err
 	}
 	polled, err := s.inspect(ctx, &s.main)
@@ -84,7 +84,11 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 		c.Hidden = saved.Hidden()
 	}
 	c.Exposed = slices.DeleteFunc(c.Exposed, func(id string) bool { return !c.captures(id) })
-	c.tables = p.captured(c.tables)
+	earlier := c.tables
+	c.tables = p.captured(earlier)
+	if err := c.notePublished(ctx, &s.admin, p.status, earlier); err != nil {
+		return saved, err
+	}
 	if err := c.checkRules(p.catalog, pg.NewEncoder(s.settings, p.Database, &poller.Output{Warn: func(string) {}}, "")); err != nil {
 		return saved, err
 	}
@@ -96,7 +100,9 @@ func (p *plan) captured(earlier []state.Table) (tables []state.Table) {
 	for _, wanted := range p.wanted.Tables {
 		table := p.capture(wanted)
 		if i := slices.IndexFunc(earlier, func(t state.Table) bool { return t.ID == table.ID }); i >= 0 {
-			table.Binding, table.Barrier = earlier[i].Binding, earlier[i].Barrier
+			if table.Barrier = earlier[i].Barrier; table.Binding != byPartition && earlier[i].Binding != byPartition {
+				table.Binding = earlier[i].Binding
+			}
 		}
 		tables = append(tables, table)
 	}

@@ -53,6 +53,10 @@ type details struct {
 	Unseen []uint32 `json:"unseen,omitempty"`
 	// Hidden holds, by table and column number, the name under which a rule hid a column.
 	Hidden map[string]map[int]string `json:"hidden,omitempty"`
+	// Partitions holds, by ID, those that are published one by one, until the log has no more of their changes.
+	Partitions map[string]partition `json:"partitions,omitempty"`
+	// Incomplete holds the tables for which the next read must request a snapshot.
+	Incomplete []string `json:"incomplete,omitempty"`
 	// Pace is set while runs end in the middle of a call: the rows that the last one got through.
 	// It keeps the server from decoding far more than a slow stream can take.
 	Pace int `json:"pace,omitempty"`

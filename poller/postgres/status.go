@@ -30,6 +30,10 @@ type status struct {
 	Horizon  []uint32
 	Standbys standbys
 	pg.Listing
+	// Latest is the end of the log after the tables were listed.
+	Latest pg.LSN
+
+	children map[string][]*pg.Listed
 }
 
 type slotStatus struct {
@@ -73,6 +77,7 @@ FROM pg_replication_slots s WHERE slot_name = $1`
 // and would make the whole pipeline wait for one table's VACUUM FULL.
 const tablesSQL = `WITH p AS (SELECT *, xmin AS revision FROM pg_publication WHERE pubname = $1),
 	t AS (SELECT c.oid, nspname, relname, relkind, relispartition, binding,
+			CASE WHEN relkind = 'p' THEN r.oid IS NOT NULL AND to_jsonb(r)->>'prqual' IS NULL AND to_jsonb(r)->>'prattrs' IS NULL END AS unrestricted,
 			relpersistence = 'p' AND (binding IS NOT NULL OR (SELECT puballtables FROM p)) AS member
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 			LEFT JOIN pg_publication_rel r ON r.prrelid = c.oid AND r.prpubid = (SELECT oid FROM p),
@@ -80,11 +85,13 @@ const tablesSQL = `WITH p AS (SELECT *, xmin AS revision FROM pg_publication WHE
 		WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND nspname NOT IN ('pg_catalog', 'information_schema')),
 	covered AS (SELECT DISTINCT t.oid FROM t, pg_partition_ancestors(t.oid) above JOIN t ancestor ON ancestor.oid = above.relid
 		WHERE t.relispartition AND ancestor.oid <> t.oid AND ancestor.member)
-SELECT json_build_object(
+SELECT json_build_object('latest', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,
 	'publication', (SELECT json_build_object('id', oid, 'revision', revision, 'complete', pubinsert AND pubupdate AND pubdelete, 'truncates', pubtruncate,
 		'viaRoot', pubviaroot, 'ours', obj_description(oid, 'pg_publication') = $2) FROM p),
 	'tables', (SELECT json_agg(json_build_object('id', t.oid, 'schema', nspname, 'name', relname, 'binding', binding,
 			'root', CASE WHEN relispartition THEN pg_partition_root(t.oid)::oid END, 'partitioned', relkind = 'p',
+			'parent', CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = t.oid) END, 'unrestricted', unrestricted,
+			'keyless', CASE WHEN relkind = 'p' THEN NOT EXISTS (SELECT FROM pg_index WHERE indrelid = t.oid AND indisprimary AND indimmediate) END,
 			'published', CASE WHEN (SELECT pubviaroot FROM p) THEN member AND covered.oid IS NULL ELSE relkind = 'r' AND (member OR covered.oid IS NOT NULL) END
 		) ORDER BY nspname, relname) FROM t LEFT JOIN covered USING (oid)))`
 

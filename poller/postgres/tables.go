@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,15 +13,24 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-func (st *status) want(s *settings.Settings, former []state.Table) (pg.Wanted, error) {
-	return st.Choose(s, former, st.Publication != nil && st.Publication.ViaRoot)
+// want leaves out the partitions that are published for a table which is no longer wanted, unless they are captured under their own names.
+func (st *status) want(s *settings.Settings, captured, former []state.Table) (pg.Wanted, error) {
+	viaRoot := st.Publication != nil && st.Publication.ViaRoot
+	for _, table := range st.Tables {
+		if viaRoot && table.Keyless && (st.Publication.Ours || s.Tables.Match(table.TableName)) {
+			for _, leaf := range st.leaves(table.ID) {
+				leaf.ForAncestor = !slices.ContainsFunc(captured, func(t state.Table) bool { return t.ID == leaf.ID })
+			}
+		}
+	}
+	return st.Choose(s, former, viaRoot)
 }
 
 // reconcile brings the captured tables up to date with the database. A table that was
 // replaced or left the publication is a gap: its changes vanish with no error. Which tables
 // are captured is setup's decision, except that one which is published and wanted is taken in.
 func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string)) error {
-	w, err := st.want(s, c.tables)
+	w, err := st.want(s, c.tables, c.tables)
 	if err != nil {
 		return err
 	}
@@ -33,7 +43,12 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 		known[table.ID] = true
 		now, namesake := st.ByID[table.ID], st.ByName[table.TableName]
 		replaced := namesake != nil && namesake.ID != table.ID
-		left := now != nil && (!now.Published || now.Binding != table.Binding)
+		leaver, left := table.String(), now != nil && (!now.Published || now.Binding != table.Binding)
+		if table.Binding == byPartition {
+			lost := c.lostPartitions(st, table.ID)
+			leaver, left = wording.ListSome(lost), lost != nil || now != nil && now.Published
+			leaver = cmp.Or(leaver, table.String())
+		}
 		stillListed := listed(table.TableName) || now != nil && listed(now.TableName)
 		switch {
 		case !stillListed && (now == nil || left || replaced):
@@ -41,13 +56,16 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 		case replaced:
 			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, fmt.Sprintf("the table %s was replaced by another of that name", table))
 		case left:
-			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, fmt.Sprintf("the table %s left the publication %s", table, c.Publication))
+			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, fmt.Sprintf("the table %s left the publication %s", leaver, c.Publication))
 		case now == nil:
 			warn(fmt.Sprintf("the table %s was dropped: take it out of ROWFERRY_TABLES if it is named there, and run `rowferry setup`", table))
 		case !stillListed:
 			warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES no longer has it: run `rowferry setup` to stop", table))
 		case !listed(now.TableName):
 			warn(fmt.Sprintf("the table %s is now %s, and is captured under that name: put it in ROWFERRY_TABLES, and run `rowferry setup`", table, now.TableName))
+		}
+		if now != nil && now.Keyless && now.Binding != "" {
+			warn(keylessParentProblem(table) + ": `rowferry doctor` has the cure")
 		}
 		tables = append(tables, table)
 	}
@@ -56,9 +74,11 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 		return &gap
 	}
 	for _, table := range w.Tables {
+		// A detached partition is still published, but the column rules of its table no longer reach it.
+		_, wasPartition := c.Partitions[table.ID]
 		switch {
 		case known[table.ID]:
-		case table.Published:
+		case table.Published && !wasPartition, st.divided(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *pg.Listed) bool { return known[leaf.ID] }):
 			tables = append(tables, st.capture(table))
 		default:
 			missing = append(missing, table.String())
@@ -77,6 +97,7 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 		warn(fmt.Sprintf("the options or the owner of the publication %s changed. If it left out any kind of change for a while, take new snapshots", c.Publication))
 	}
 	c.tables, c.Revision = tables, st.Publication.Revision
+	c.reconcilePartitions(st, known, warn)
 	return nil
 }
 
@@ -84,5 +105,9 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 // since what they wrote before it was published is in no log. It must also wait for the
 // backlog, which may hold changes from before a gap, with none after them to correct them.
 func (st *status) capture(table *pg.Listed) state.Table {
-	return state.Table{ID: table.ID, TableName: table.TableName, Binding: table.Binding, Barrier: st.barrier()}
+	captured := state.Table{ID: table.ID, TableName: table.TableName, Binding: table.Binding, Barrier: st.barrier()}
+	if !table.Published && st.needsDividing(table) {
+		captured.Binding = byPartition
+	}
+	return captured
 }

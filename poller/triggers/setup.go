@@ -173,6 +173,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if problems != nil {
 		return errors.Join(problems...)
 	}
+	p.WarnOfExcludedPartitions(s.settings, p.wanted, out.Warn)
 	for _, warning := range p.warnings {
 		out.Warn(warning)
 	}

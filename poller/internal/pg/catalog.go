@@ -39,6 +39,7 @@ type Table struct {
 	// Unidentified lists the table or those of its partitions that have no replica identity.
 	// OddPartitions lists those that log less, or something else, than the table.
 	Unidentified, OddPartitions []string
+	UnidentifiedIDs             []string
 	// Unlogged says that the table or a partition writes no WAL. Files changes if one is rewritten.
 	Unlogged bool
 	Files    string
@@ -89,18 +90,18 @@ SELECT json_build_object('tables', json_agg(json_build_object(
 				JOIN pg_attribute ON attrelid = c.oid AND attnum = indkey[place]
 				JOIN pg_opclass ON pg_opclass.oid = indclass[place]) k
 		WHERE indrelid = c.oid AND indisunique AND indisvalid AND indexprs IS NULL AND indpred IS NULL AND k.required),
-	'unidentified', leaves.unidentified, 'oddPartitions', leaves.odd, 'unlogged', leaves.unlogged, 'files', leaves.files
+	'unidentified', leaves.unidentified, 'unidentifiedIDs', leaves.unidentified_ids, 'oddPartitions', leaves.odd, 'unlogged', leaves.unlogged, 'files', leaves.files
 ) ORDER BY n.nspname, c.relname))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 	LEFT JOIN (SELECT prrelid, to_jsonb(r) AS member FROM pg_publication_rel r WHERE prpubid = (SELECT oid FROM p)) r ON prrelid = c.oid,
 	LATERAL (
-		SELECT array_agg(l.name) FILTER (WHERE l.relreplident <> 'f' AND NOT EXISTS (
-				SELECT FROM pg_index WHERE indrelid = l.oid AND indisvalid AND indimmediate
-					AND CASE l.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)) AS unidentified,
+		SELECT array_agg(l.name) FILTER (WHERE l.unidentified) AS unidentified, array_agg(l.oid) FILTER (WHERE l.unidentified) AS unidentified_ids,
 			array_agg(l.name) FILTER (WHERE l.relreplident NOT IN ('f', c.relreplident)) AS odd,
 			bool_or(l.relpersistence <> 'p') AS unlogged, md5(string_agg(l.relfilenode::text, ',' ORDER BY l.oid)) AS files
-		FROM (SELECT *, format('%s.%I', relnamespace::regnamespace, relname) AS name FROM pg_class
-			WHERE relkind = 'r' AND oid = ANY (` + treeSQL + `)) l) leaves
+		FROM (SELECT *, format('%s.%I', relnamespace::regnamespace, relname) AS name, relreplident <> 'f' AND NOT EXISTS (
+				SELECT FROM pg_index WHERE indrelid = leaf.oid AND indisvalid AND indimmediate
+					AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) AS unidentified
+			FROM pg_class leaf WHERE relkind = 'r' AND oid = ANY (` + treeSQL + `) OFFSET 0) l) leaves
 WHERE c.oid = ANY ($1::oid[])`
 
 // treeSQL lists the table c and its partitions at every depth. pg_partition_tree would lock them.
@@ -195,6 +196,6 @@ func (t *Table) Warn(warn func(string)) {
 // IdentityProblem is the error for a table with Unidentified.
 func (t *Table) IdentityProblem() string {
 	return fmt.Sprintf("%s has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published: "+
-		"add a primary key that is not deferrable, or run ALTER TABLE %s REPLICA IDENTITY FULL (or USING INDEX), or put it in ROWFERRY_TABLES_EXCLUDE",
-		wording.ListSome(t.Unidentified), t.Unidentified[0])
+		"add a primary key that is not deferrable, or run ALTER TABLE %s REPLICA IDENTITY FULL (or USING INDEX), or put %s in ROWFERRY_TABLES_EXCLUDE",
+		wording.ListSome(t.Unidentified), t.Unidentified[0], t.TableName)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -17,6 +18,13 @@ type Listed struct {
 	Partitioned, Published bool
 	// Binding is the OID of its membership of the publication, if it has one of its own.
 	Binding string
+
+	// The rest is only for the log. Parent is the ID of the table directly above a partition.
+	Parent string
+	// Keyless says that it is partitioned and has no primary key, and Unrestricted that its own membership has no filter or column list.
+	Keyless, Unrestricted bool
+	// ForAncestor says that it is a partition which is published only for a table above it.
+	ForAncestor bool
 }
 
 // Listing is all such tables of a database.
@@ -74,12 +82,25 @@ func (l *Listing) Choose(s *settings.Settings, former []state.Table, viaRoot boo
 		switch {
 		case !chosen(table), byLeaves[table.ID]:
 		case root != nil && chosen(root) && !byLeaves[root.ID]:
-		case root != nil && !table.Published && !selection.Tables[table.TableName]:
+		case root != nil && (!table.Published || table.ForAncestor) && !selection.Tables[table.TableName]:
 		default:
 			w.Tables = append(w.Tables, table)
 		}
 	}
 	return w, nil
+}
+
+// WarnOfExcludedPartitions names those that TABLES_EXCLUDE matches in vain.
+func (l *Listing) WarnOfExcludedPartitions(s *settings.Settings, w Wanted, warn func(string)) {
+	var names []string
+	for _, table := range l.Tables {
+		if table.Root != "" && s.TablesExclude.Match(table.TableName) && w.Has(table.Root) {
+			names = append(names, table.String())
+		}
+	}
+	if names != nil {
+		warn("ROWFERRY_TABLES_EXCLUDE cannot leave out single partitions of a captured table, and so not these: " + wording.ListSome(names) + ". Name the other partitions in ROWFERRY_TABLES instead of their table")
+	}
 }
 
 // Has reports whether a table is among them.

@@ -12,40 +12,73 @@ import (
 // adminTime is the least that a command may take, since making a log waits for open transactions.
 const adminTime = time.Minute
 
-// Setup prepares the source and the state, and requests the first snapshots. It is safe to repeat.
+// Setup prepares the source and the state, records the settings, and requests the snapshots
+// that consumers need. It is safe to repeat.
 func (p *Pipeline) Setup(ctx context.Context) (Result, error) {
+	if p.SettingsErr != nil {
+		return Result{}, p.SettingsErr
+	}
 	return p.administer(ctx, func(ctx context.Context, r *Run) error {
+		revision, err := r.revise(ctx)
+		if err != nil {
+			return err
+		}
 		if gap := r.knownGap(); gap != nil {
-			return gap
+			err = gap
+		} else {
+			err = r.noteGap(ctx, p.Source.Check(ctx, &r.Output, r.State().Checkpoint))
 		}
-		if err := p.Source.Check(ctx, &r.Output, r.State().Checkpoint); err != nil {
-			return r.noteGap(ctx, err)
+		// The settings change during a gap too, since recover takes only the recorded ones.
+		if gap, isGap := errors.AsType[*GapError](err); isGap && !gap.NeedsPerson && r.State().Position != "" {
+			return errors.Join(err, r.record(ctx, revision))
+		} else if err != nil {
+			return err
 		}
-		if current := r.State(); current.Blank() {
-			if _, err := r.adopt(ctx, false); err != nil {
-				return err
-			}
+		if err := r.takeOver(ctx, bySetup); err != nil {
+			return err
+		}
+		if err := r.record(ctx, revision); err != nil {
+			return err
 		}
 		defer r.warnOfStandingFaults()
 		return r.provision(ctx, r.State().Checkpoint, p.Settings.Snapshot == "initial")
 	})
 }
 
-// Recover goes on after a gap, from the present. It requests snapshots of the tables that
-// the gap concerns and of unverified ones, or else accepts them as they are.
-func (p *Pipeline) Recover(ctx context.Context, snapshots bool) (Result, error) {
+// Recovery is what a person allows Recover.
+type Recovery struct {
+	// NoSnapshot accepts the tables that a gap concerns, and unverified ones, as they are.
+	NoSnapshot bool
+	// Repartitioned accepts the stream's new number of partitions.
+	Repartitioned bool
+	// TakeOver lets it replace a log that is another pipeline's.
+	TakeOver bool
+}
+
+// Recover goes on after a gap, from the present, and requests snapshots.
+func (p *Pipeline) Recover(ctx context.Context, allowed Recovery) (Result, error) {
 	return p.administer(ctx, func(ctx context.Context, r *Run) error {
-		gap := r.knownGap()
-		if current := r.State(); current.Blank() {
-			if _, err := r.adopt(ctx, true); err != nil && !errors.As(err, &gap) {
+		if err := r.admit(ctx, allowed.Repartitioned); err != nil {
+			return err
+		}
+		if allowed.Repartitioned {
+			if err := UnpinLanes(ctx, p.Store, p.Settings.Name); err != nil {
 				return err
 			}
 		}
-		if err := r.recover(ctx, gap, snapshots); err != nil {
+		by := byRecover
+		if allowed.TakeOver {
+			by = byForce
+		}
+		gap := r.knownGap()
+		if err := r.takeOver(ctx, by); err != nil && !errors.As(err, &gap) {
+			return err
+		}
+		if err := r.recover(ctx, gap, !allowed.NoSnapshot); err != nil {
 			return err
 		}
 		_, err := r.Update(ctx, func(s *state.State) error {
-			if !snapshots {
+			if allowed.NoSnapshot {
 				s.Unverified = nil
 			}
 			for _, id := range s.Unverified {
@@ -61,10 +94,21 @@ func (p *Pipeline) Recover(ctx context.Context, snapshots bool) (Result, error) 
 func (p *Pipeline) Teardown(ctx context.Context, dropAdopted bool) (Result, error) {
 	return p.administer(ctx, func(ctx context.Context, r *Run) error {
 		current := r.State()
-		if err := p.Source.Teardown(ctx, &r.Output, current.Checkpoint, dropAdopted || !current.Blank() && !current.Adopted); err != nil {
+		owner, err := p.Source.Owner(ctx, current.Checkpoint)
+		switch blank := current.Blank(); {
+		case err != nil:
+		case !blank && owner.markedByAnother(&current):
+			r.warn(foreignLog + ", so it stays. If this pipeline has one elsewhere, drop that: it keeps its log for ever")
+		case blank && !dropAdopted && owner.Exists && (owner.Adopted || owner.checkDigest(p.Settings, true) != nil):
+			r.warn("the state store has no such pipeline, and the slot or trigger log of this name was adopted or set up with other settings, so it stays. " +
+				"Unless something reads it, it will fill the database's disk: drop it with `rowferry teardown --drop-adopted`")
+		default:
+			err = p.Source.Teardown(ctx, &r.Output, current.Checkpoint, dropAdopted || !blank && !current.Adopted)
+		}
+		if err != nil {
 			return err
 		}
-		_, err := r.Update(ctx, func(s *state.State) error {
+		_, err = r.Update(ctx, func(s *state.State) error {
 			*s = state.State{Format: s.Format, Writes: s.Writes, Lease: s.Lease}
 			return nil
 		})
@@ -101,33 +145,15 @@ func (p *Pipeline) administer(ctx context.Context, command func(context.Context,
 	return result, err
 }
 
-// adopt takes over a log that has no checkpoint, in a new epoch and with no snapshot.
-func (r *Run) adopt(ctx context.Context, stateWasLost bool) (bool, error) {
-	epoch := nextEpoch(r.State().Epoch)
-	found, err := r.pipeline.Source.Find(ctx, formatEpoch(epoch))
-	if err != nil || found == nil {
-		return false, err
-	}
-	stateWasLost = stateWasLost || found.Ours
-	_, err = r.Update(ctx, func(s *state.State) error {
-		s.Checkpoint, s.Epoch, s.Adopted = found.Checkpoint, epoch, !stateWasLost
-		for _, table := range s.Tables {
-			if stateWasLost {
-				s.Unverified = append(s.Unverified, table.ID)
-			}
-		}
-		return nil
-	})
-	return true, err
-}
-
 // provision captures the configured tables, in a new log if the checkpoint has no position.
 func (r *Run) provision(ctx context.Context, from state.Checkpoint, snapshots bool) error {
 	epoch := r.State().Epoch
 	if from.Position == "" {
 		epoch = nextEpoch(epoch)
 		if _, err := r.Update(ctx, func(s *state.State) error {
-			s.Creating, s.Adopted, s.Epoch = s.Position == "", false, epoch
+			if s.Creating, s.Adopted, s.Epoch = s.Position == "", false, epoch; s.Creating {
+				s.Format, s.Settings = state.Format, r.pipeline.Settings.Record()
+			}
 			return nil
 		}); err != nil {
 			return err
@@ -143,6 +169,8 @@ func (r *Run) provision(ctx context.Context, from state.Checkpoint, snapshots bo
 		s.Checkpoint, s.Creating, s.Gap = next, false, nil
 		return nil
 	})
-	r.noteTables(next.Tables)
-	return err
+	if r.noteTables(next.Tables); err != nil {
+		return err
+	}
+	return r.leaveMark(ctx)
 }

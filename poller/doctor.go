@@ -50,12 +50,20 @@ func (p *Pipeline) diagnoseSource(ctx context.Context, current *state.State) (fi
 	var backlog Backlog
 	if err == nil && current.Position != "" {
 		backlog, err = p.Source.Measure(ctx, current.Checkpoint)
+	} else if err == nil {
+		backlog.Owner, err = p.Source.Owner(ctx, current.Checkpoint)
 	}
 	if err != nil {
 		return append(findings, Finding{
 			Check: "source-unreachable", Fault: true, Problem: err.Error(),
 			Cure: "Check ROWFERRY_SOURCE and ROWFERRY_ADMIN_SOURCE. If the database is in a private network, send doctor to the admin function.",
 		}), false
+	}
+	const whose = "Check that ROWFERRY_SOURCE, ROWFERRY_STATE and the other settings are all of one pipeline."
+	if owner := backlog.Owner; !current.Blank() && owner.Exists && owner.markedByAnother(current) {
+		findings = append(findings, Finding{Check: "foreign-log", Fault: true, Problem: foreignLog, Cure: whose})
+	} else if err := owner.checkDigest(p.Settings, true); current.Blank() && err != nil {
+		findings = append(findings, Finding{Check: "foreign-log", Fault: true, Problem: err.Error(), Cure: whose})
 	}
 	var growth float64
 	if retained := current.Activity.Retained; retained != nil {
@@ -84,25 +92,18 @@ func (p *Pipeline) diagnoseStream(ctx context.Context, saved state.Checkpoint, s
 	ctx, cancel := context.WithTimeout(ctx, inspectionTime)
 	defer cancel()
 	var findings []Finding
-	list := &topicList{}
+	var topics []string
 	if sourceIsSound {
-		if err := p.Source.CheckEvents(ctx, saved, &Output{Publisher: NewPublisher(list, nil), Store: p.Store, Warn: func(string) {}}); err != nil {
+		var err error
+		if _, topics, err = p.outline(ctx, saved); err != nil {
 			findings = append(findings, Finding{Check: "event-settings", Fault: true, Problem: err.Error(), Cure: "Make the setting fit the tables as they are now."})
 		}
+	} else if !strings.Contains(p.Settings.Stream.Target, "{topic}") {
+		topics = []string{p.Settings.TopicPrefix}
 	}
-	if !strings.Contains(p.Settings.Stream.Target, "{topic}") {
-		list.topics = []string{p.Settings.TopicPrefix}
-	}
-	stream, pins := p.Stream, map[string]int{}
-	if pinned, ok := stream.(*pinnedStream); ok {
-		stream, pins = pinned.Stream, pinned.stored(ctx)
-	}
-	look := func(ctx context.Context, topic string) (Destination, error) { return resolve(ctx, stream, topic) }
-	if prober, ok := stream.(Prober); ok {
-		look = prober.Probe
-	}
-	for _, topic := range list.topics {
-		d, err := look(ctx, topic)
+	pins, _ := pinnedLanes(ctx, p.Store, p.Settings.Name) // A store that does not answer is a finding of its own.
+	for _, topic := range topics {
+		d, err := p.probe(ctx, topic)
 		if err != nil {
 			findings = append(findings, Finding{Check: "stream-unreachable", Fault: true, Problem: err.Error(), Cure: "Check ROWFERRY_STREAM, that the stream exists, and the right to use it."})
 		} else if before, ok := pins[d.Name]; ok && before != d.Lanes {
@@ -129,6 +130,9 @@ func (p *Pipeline) diagnoseState(s *state.State) (findings []Finding) {
 		if applies {
 			findings = append(findings, Finding{Check: check, Fault: fault, Problem: problem, Cure: cure, Commands: commands})
 		}
+	}
+	if err := p.checkSettings(s); err != nil {
+		add(true, "settings-differ", true, err.Error(), "Correct the settings, or record them if the change is meant.", "rowferry setup")
 	}
 	switch last := s.Activity.LastRun; {
 	case s.Gap != nil:

@@ -54,6 +54,24 @@ func (r *Run) noteGap(ctx context.Context, err error) error {
 	return errors.Join(err, saveErr)
 }
 
+// mayRecover fails unless the log that a run would replace unattended is surely this pipeline's.
+// It asks the source again, since a gap may be from an earlier run, with another SOURCE.
+func (r *Run) mayRecover(ctx context.Context, gap *GapError) error {
+	current := r.State()
+	owner, err := r.pipeline.Source.Owner(ctx, current.Checkpoint)
+	if err != nil {
+		return err
+	}
+	why := owner.needsPerson(&current)
+	if why == "" && current.Adopted && owner.Exists && len(gap.Tables) == 0 {
+		why = "rowferry did not make the slot, and something else may be reading it"
+	}
+	if why != "" {
+		return &GapError{Reason: gap.Reason + ". ROWFERRY_ON_GAP does not apply, because " + why, NeedsPerson: true}
+	}
+	return r.claim(ctx, owner, byPoll)
+}
+
 // recover forgets what the gap, and any further one, made worthless, and sets that up anew.
 // The gap may be nil. The state keeps its checkpoint until the end, so that a kill cannot hide a gap.
 func (r *Run) recover(ctx context.Context, gap *GapError, snapshots bool) error {

@@ -26,6 +26,9 @@ func (r *Run) guard(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if backlog.Owner.Exists && backlog.Owner.markedByAnother(&current) {
+		return &GapError{Reason: foreignLog, Elsewhere: true, NeedsPerson: true}
+	}
 	retained := measured(current.Activity.Retained, backlog.Retained, time.Now())
 	over := s.GuardDropAt > 0 && settings.Size(backlog.Retained) >= s.GuardDropAt
 	if retained.OverSince = retained.At; !over {
@@ -42,6 +45,10 @@ func (r *Run) guard(ctx context.Context) error {
 		if problem := retentionProblem(s, backlog, retained.PerSecond); problem != "" {
 			r.warn(problem)
 		}
+		return nil
+	}
+	if current.Unclaimed {
+		r.warn(fmt.Sprintf("the slot holds %s of log, which is above ROWFERRY_GUARD_DROP_AT. It stays, because rowferry did not make it: `rowferry setup` takes it over", settings.Size(backlog.Retained)))
 		return nil
 	}
 	gap := &GapError{Reason: fmt.Sprintf("the guard gave up the pipeline's log to save the database, which held %s of it (ROWFERRY_GUARD_DROP_AT is %s)", settings.Size(backlog.Retained), s.GuardDropAt)}

@@ -21,6 +21,8 @@ type Inspector interface {
 
 // Backlog is what a source holds for a pipeline.
 type Backlog struct {
+	// Owner is as from Provisioner.Owner, by a source whose log can be dropped. The sizes are zero unless it is Described.
+	Owner Owner
 	// Retained is the size of the log that the database keeps only for this pipeline, which DropLog frees.
 	Retained int64
 	// Unread is the size of the log after the checkpoint, or zero if the source cannot tell.

@@ -3,6 +3,7 @@ package poller
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -31,12 +32,31 @@ func UnpinLanes(ctx context.Context, store Store, pipeline string) error {
 	return err
 }
 
-// stored is empty if the store does not answer, which is a finding of its own.
-func (s *pinnedStream) stored(ctx context.Context) (pinned map[string]int) {
-	if item, err := s.store.Get(ctx, s.key); err == nil {
-		_ = json.Unmarshal(item.Value, &pinned)
+func pinnedLanes(ctx context.Context, store Store, pipeline string) (pinned map[string]int, _ error) {
+	item, err := store.Get(ctx, state.LanesKey(pipeline))
+	if err == nil {
+		err = json.Unmarshal(item.Value, &pinned)
 	}
-	return pinned
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return nil, fmt.Errorf("reading %s in the state store: %w", state.LanesKey(pipeline), err)
+	}
+	return pinned, nil
+}
+
+// probe looks a topic's destination up, and neither pins nor makes it.
+func (p *Pipeline) probe(ctx context.Context, topic string) (Destination, error) {
+	stream := p.Stream
+	if pinned, ok := stream.(*pinnedStream); ok {
+		stream = pinned.Stream
+	}
+	if prober, ok := stream.(Prober); ok {
+		return prober.Probe(ctx, topic)
+	}
+	return resolve(ctx, stream, topic)
+}
+
+func repartitionedError(d Destination, before int) error {
+	return fmt.Errorf("%s had %d partitions and now has %d, which moves rows between them. Once its consumers have caught up, run `rowferry recover --repartitioned`", d.Name, before, d.Lanes)
 }
 
 func (s *pinnedStream) Destination(ctx context.Context, topic string) (Destination, error) {
@@ -55,7 +75,7 @@ func (s *pinnedStream) Destination(ctx context.Context, topic string) (Destinati
 			}
 		}
 		if before, ok := pinned[d.Name]; ok && before != d.Lanes {
-			return nil, fmt.Errorf("%s had %d partitions and now has %d, which moves rows between them. Once its consumers have caught up, run `rowferry recover --repartitioned`", d.Name, before, d.Lanes)
+			return nil, repartitionedError(d, before)
 		}
 		pinned[d.Name] = d.Lanes
 		return json.Marshal(pinned)

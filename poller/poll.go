@@ -1,6 +1,7 @@
 package poller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +19,13 @@ func (p *Pipeline) Poll(ctx context.Context) (Result, error) {
 	if !plan.stopReading.After(began) {
 		return p.result(nil, began), errors.New("the function's timeout leaves no time to work: raise it to a few seconds above ROWFERRY_BUDGET")
 	}
-	wait := noOne
-	if p.Settings.Linger {
-		wait = theHolder
-	}
 	waitCtx, cancel := plan.reading(ctx)
 	defer cancel()
+	wait := noOne
+	// A run that is going to refuse must not take over from one that works.
+	if p.Settings.Linger && p.SettingsErr == nil && !isSettingsError(CheckSettings(waitCtx, p.Store, p.Settings)) {
+		wait = theHolder
+	}
 	caughtUp := false
 	conclude := func(r *Run, err error) Result {
 		result := p.result(r, began)
@@ -43,9 +45,11 @@ func (p *Pipeline) Poll(ctx context.Context) (Result, error) {
 	if errors.Is(err, errLeaseHeld) {
 		peekCtx, cancel := grace(ctx, storeTimeout)
 		defer cancel()
-		result, err := p.Peek(peekCtx)
-		result.Skipped, result.DurationMs = true, time.Since(began).Milliseconds()
-		return result, err
+		result := p.result(nil, began)
+		current, err := NewLedger(p.Store, p.Settings.Name).Load(peekCtx)
+		result.describe(&current, p.Settings)
+		result.Skipped = true
+		return result, cmp.Or(err, p.checkSettings(&current))
 	}
 	return conclude(run, err), err
 }
@@ -71,7 +75,14 @@ func (r *Run) poll(ctx context.Context, plan schedule) (caughtUp bool, err error
 		return false, err
 	}
 	if err = r.resume(readCtx); err == nil {
-		if err = r.guard(readCtx); interrupted(readCtx, err) && ctx.Err() == nil {
+		// The guard comes first, so that wrong settings do not leave the database unprotected.
+		err = r.guard(readCtx)
+		if current := r.State(); err != nil {
+			err = cmp.Or(r.pipeline.checkSettings(&current), err)
+		} else {
+			err = r.admit(readCtx, false)
+		}
+		if interrupted(readCtx, err) && ctx.Err() == nil {
 			return false, &StalledError{sourceSilent}
 		}
 	}
@@ -96,6 +107,9 @@ func (r *Run) poll(ctx context.Context, plan schedule) (caughtUp bool, err error
 		err = r.noteGap(ctx, err)
 	}
 	if recovers() {
+		if err := r.mayRecover(readCtx, gap); err != nil {
+			return false, err
+		}
 		r.warn("changes may be missing. ROWFERRY_ON_GAP is resnapshot, so the pipeline goes on from now with new snapshots")
 		if err := r.recover(readCtx, gap, true); err != nil {
 			return false, err
@@ -121,8 +135,11 @@ func (r *Run) resume(ctx context.Context) error {
 	case current.Creating:
 		return fmt.Errorf("%w: its setup did not finish. Run `rowferry setup`", ErrNotSetUp)
 	}
-	found, err := r.adopt(ctx, true)
-	if err == nil && !found {
+	if r.pipeline.SettingsErr != nil {
+		return r.pipeline.SettingsErr
+	}
+	err := r.takeOver(ctx, byPoll)
+	if err == nil && r.State().Position == "" {
 		return fmt.Errorf("%w: the state store has no %q, and the source has no log of it. Run `rowferry setup`, or check ROWFERRY_NAME and ROWFERRY_STATE. If the state was lost, `rowferry recover` goes on from now", ErrNotSetUp, r.pipeline.Settings.Name)
 	}
 	return err

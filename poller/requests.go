@@ -1,6 +1,7 @@
 package poller
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -25,7 +26,7 @@ func (p *Pipeline) request(ctx context.Context, change func(*state.State) error)
 	current, err := ledger.Load(ctx)
 	if err == nil {
 		current, err = ledger.Update(ctx, func(s *state.State) error {
-			if err := s.RequireSetUp(p.Settings.Name); err != nil {
+			if err := cmp.Or(s.RequireSetUp(p.Settings.Name), p.checkSettings(s)); err != nil {
 				return err
 			}
 			return change(s)

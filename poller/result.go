@@ -31,6 +31,8 @@ type Result struct {
 	CleanupSeconds *int64 `json:"cleanup_seconds,omitempty"`
 	// Tables lists those captured, after setup and recover.
 	Tables []string `json:"tables,omitempty"`
+	// Changes says which recorded settings setup changed, and what follows.
+	Changes []string `json:"changes,omitempty"`
 	// Snapshots lists those that are unfinished.
 	Snapshots []SnapshotProgress `json:"snapshots,omitempty"`
 	// Error is why the run failed. A function raises it instead.
@@ -73,7 +75,7 @@ func (p *Pipeline) result(r *Run, began time.Time) Result {
 		result.describe(&current, p.Settings)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		result.Events, result.Warnings = r.events, append([]string{}, r.warnings...)
+		result.Events, result.Warnings, result.Changes = r.events, append([]string{}, r.warnings...), r.changes
 		if r.backlog != nil {
 			result.RetainedBytes, result.CleanupSeconds = &r.backlog.Retained, r.backlog.cleanupSeconds()
 		}

@@ -25,6 +25,9 @@ func (p *Pipeline) Rollover(ctx context.Context, tables string, dropAdopted bool
 		return Result{}, settings.Errorf("%v", err)
 	}
 	return p.administer(ctx, func(ctx context.Context, r *Run) error {
+		if err := r.admit(ctx, false); err != nil {
+			return err
+		}
 		current := r.State()
 		if gap := r.knownGap(); gap != nil {
 			return gap

@@ -20,15 +20,15 @@ type Run struct {
 	// saving makes checkpoints reach the store in the order in which they were taken.
 	saving slowLock
 
-	mu       sync.Mutex
-	pending  state.Checkpoint // the source's description, for the next checkpoint
-	unsaved  bool
-	held     string     // the most that a checkpoint may say, unless it is empty
-	relaying *Publisher // set while its progress is the checkpoint's position
-	events   int64      // published by others than relaying
-	warnings []string
-	activity state.Activity
-	backlog  *Backlog // as the guard measured it
+	mu                sync.Mutex
+	pending           state.Checkpoint // the source's description, for the next checkpoint
+	unsaved           bool
+	held              string     // the most that a checkpoint may say, unless it is empty
+	relaying          *Publisher // set while its progress is the checkpoint's position
+	events            int64      // published by others than relaying
+	warnings, changes []string
+	activity          state.Activity
+	backlog           *Backlog // as the guard measured it
 }
 
 // Describe sets the tables and the source's details that later checkpoints carry.

@@ -21,6 +21,8 @@ type Pipeline struct {
 	// Overflow is nil if an event that is too large for the stream fails the run.
 	Overflow  Overflow
 	Snapshots Snapshotter
+	// SettingsErr says that a secret among the settings could not be fetched. No change is then read.
+	SettingsErr error
 }
 
 // Source is a database's log of changes. One goroutine uses it at a time.
@@ -55,6 +57,11 @@ type Provisioner interface {
 	// Find looks for an idle log to resume from without a checkpoint, and changes nothing.
 	// It returns nil if there is none.
 	Find(ctx context.Context, epoch string) (*Found, error)
+	// Owner says whose log bears the pipeline's name in the database, and changes nothing.
+	Owner(ctx context.Context, saved state.Checkpoint) (Owner, error)
+	// Mark leaves a mark with the log, where the database has a place for one. It returns a
+	// *MarkDeniedError if the user lacks the right.
+	Mark(ctx context.Context, mark Mark) error
 	// Check fails if Setup could not succeed, and changes nothing.
 	Check(ctx context.Context, out *Output, saved state.Checkpoint) error
 	// Setup captures the tables that the settings name. A new log gets this epoch.
@@ -72,7 +79,7 @@ type Provisioner interface {
 // Found is a log that exists without a checkpoint.
 type Found struct {
 	state.Checkpoint
-	// Ours is set if the log bears rowferry's mark, so that the state must have been lost.
+	// Ours is set if rowferry made the log, so that the state must have been lost.
 	Ours bool
 }
 
@@ -92,4 +99,22 @@ type Output struct {
 	Warn func(message string)
 	// Skips reports whether a person has had the event at a position left out. It is nil if none is.
 	Skips func(position []byte) bool
+	// Compiled, unless it is nil, is shown each table that is made ready for encoding.
+	Compiled func(Table)
+}
+
+// Table is a table's columns before any rule, with every name that a setting may know them by.
+type Table struct {
+	// Names has its present name first.
+	Names   []settings.TableName
+	Columns []Column
+}
+
+// Column is one of a Table.
+type Column struct {
+	Name string
+	// Number stays through a rename, or is zero.
+	Number int
+	// Qualified has its schema.table.column first, and then any former ones.
+	Qualified []string
 }

@@ -98,6 +98,9 @@ func (p *Pipeline) Status(ctx context.Context) (Status, error) {
 			status.Warnings = append(status.Warnings, problem)
 		}
 	}
+	if err := p.checkSettings(&current); err != nil {
+		status.Warnings = append(status.Warnings, err.Error())
+	}
 	ctx, cancel := context.WithTimeout(ctx, inspectionTime)
 	defer cancel()
 	if backlog, err := p.Source.Measure(ctx, current.Checkpoint); err != nil {

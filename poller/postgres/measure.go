@@ -2,10 +2,8 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
@@ -16,12 +14,12 @@ func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Ba
 	if err != nil {
 		return poller.Backlog{}, err
 	}
-	st := &status{}
-	if err := s.main.Read(ctx, st, pg.Query(serverSQL), pg.Query(slotSQL, c.Slot)); err != nil {
-		return poller.Backlog{}, fmt.Errorf("measuring the replication slot: %w", err)
+	st, err := s.readSlotAndMark(ctx, &s.main, c)
+	if err != nil {
+		return poller.Backlog{}, err
 	}
-	var backlog poller.Backlog
-	if !c.describes(st) || st.Standby && !c.OnStandby {
+	backlog := poller.Backlog{Owner: st.owner(c)}
+	if !backlog.Owner.Described || st.Standby && !c.OnStandby {
 		return backlog, nil
 	}
 	backlog.Unread = max(int64(st.Flushed-c.position.lsn), 0)

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/rowferry/rowferry/poller"
@@ -87,8 +88,12 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 	if ours {
 		return s.alterPublication(ctx, []string{drop})
 	}
-	if st.Publication != nil {
-		out.Warn("the publication stays, because setup did not make it. To remove it: " + drop)
+	if st.Publication == nil {
+		return nil
+	}
+	out.Warn("the publication stays, because setup did not make it. To remove it: " + drop)
+	if err := s.Mark(ctx, poller.Mark{}); !errors.As(err, new(*poller.MarkDeniedError)) {
+		return err
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ type publicationStatus struct {
 
 var errStandby = errors.New("the database is a standby: point ROWFERRY_SOURCE at the primary, or list every host in it. Only a pipeline that was set up on a standby of Postgres 16 or later reads from one")
 
-// mark is the comment on a publication that Setup made.
+// mark starts the comment on a publication that Setup made.
 const mark = "Made by rowferry, whose teardown command drops it."
 
 const serverSQL = `SELECT json_build_object(
@@ -87,7 +87,7 @@ const tablesSQL = `WITH p AS (SELECT *, xmin AS revision FROM pg_publication WHE
 		WHERE t.relispartition AND ancestor.oid <> t.oid AND ancestor.member)
 SELECT json_build_object('latest', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,
 	'publication', (SELECT json_build_object('id', oid, 'revision', revision, 'complete', pubinsert AND pubupdate AND pubdelete, 'truncates', pubtruncate,
-		'viaRoot', pubviaroot, 'ours', obj_description(oid, 'pg_publication') = $2) FROM p),
+		'viaRoot', pubviaroot, 'ours', starts_with(obj_description(oid, 'pg_publication'), $2)) FROM p),
 	'tables', (SELECT json_agg(json_build_object('id', t.oid, 'schema', nspname, 'name', relname, 'binding', binding,
 			'root', CASE WHEN relispartition THEN pg_partition_root(t.oid)::oid END, 'partitioned', relkind = 'p',
 			'parent', CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = t.oid) END, 'unrestricted', unrestricted,
@@ -152,7 +152,7 @@ func (c *capture) checkLog(st *status, s *settings.Settings) error {
 	gap := func(format string, args ...any) error { return &poller.GapError{Reason: fmt.Sprintf(format, args...)} }
 	switch at := c.position.lsn; {
 	case !c.describes(st):
-		return &poller.GapError{Elsewhere: true, Reason: "the checkpoint belongs to another server or database (is ROWFERRY_SOURCE right?)"}
+		return &poller.GapError{Elsewhere: true, NeedsPerson: true, Reason: "the checkpoint belongs to another server or database (is ROWFERRY_SOURCE right?)"}
 	case st.Standby && !c.OnStandby:
 		return errStandby
 	case st.Flushed < at && !st.Standby: // A standby replays some WAL again when it restarts.

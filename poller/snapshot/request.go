@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -24,7 +25,10 @@ const (
 	Cancel Action = "cancel"
 )
 
-const maxConditionBytes = 8 << 10
+const (
+	maxConditionBytes = 8 << 10
+	saltCure          = "set ROWFERRY_COLUMN_MASK_SALT, with which the state's copy is encrypted, and run `rowferry setup`"
+)
 
 // Request is an action on some tables.
 type Request struct {
@@ -37,20 +41,33 @@ type Request struct {
 
 // Submit checks a request and saves it. It needs no lease: a holder sees it within a second.
 // It returns the names of the tables.
-func (c *Coordinator) Submit(ctx context.Context, store poller.Store, request Request) ([]string, error) {
+func (c *Coordinator) Submit(ctx context.Context, p *poller.Pipeline, request Request) ([]string, error) {
 	request.Where = strings.TrimSpace(request.Where)
 	var list settings.TableList
 	if err := request.check(&list); err != nil {
 		return nil, err
 	}
-	ledger := poller.NewLedger(store, c.Settings.Name)
+	ledger := poller.NewLedger(p.Store, c.Settings.Name)
 	current, err := ledger.Load(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(p.SettingsErr, current.CheckSettings(c.Settings)); err != nil {
 		return nil, err
 	}
 	tables, err := c.pick(&current, list)
 	if err != nil {
 		return nil, err
+	}
+	cipher, secret := state.NewCipher(c.Settings), false
+	if request.Where != "" {
+		hidden, err := p.HiddenColumns(ctx, current.Checkpoint)
+		if err != nil {
+			return nil, err
+		}
+		if secret = state.Mentions(request.Where, hidden); secret && !cipher.Enabled() {
+			return nil, settings.Errorf("the condition names a hidden column, and the state would hold it: choose the rows by another column, or %s", saltCure)
+		}
 	}
 	var names []string
 	for _, table := range tables {
@@ -66,8 +83,11 @@ func (c *Coordinator) Submit(ctx context.Context, store poller.Store, request Re
 			return fmt.Errorf("%s has no unfinished snapshot to %s", wording.ListSome(names), request.Action)
 		}
 		for _, table := range tables {
-			if err := request.apply(s, table); err != nil {
+			if err := request.apply(s, table, cipher); err != nil {
 				return err
+			}
+			if secret {
+				cipher.EncryptWhere(s.Snapshot(table.ID))
 			}
 		}
 		return nil
@@ -107,12 +127,16 @@ func (c *Coordinator) pick(current *state.State, list settings.TableList) ([]sta
 	return nil, settings.Errorf("%s is not a captured table: add it to ROWFERRY_TABLES and run `rowferry setup`, or choose from %s", unmatched[0], wording.ListSome(captured))
 }
 
-func (r Request) apply(s *state.State, table state.Table) error {
+func (r Request) apply(s *state.State, table state.Table, cipher state.Cipher) error {
 	if _, captured := s.Table(table.ID); !captured {
 		return fmt.Errorf("%s is no longer captured: run `rowferry setup`", table)
 	}
-	switch snapshot := s.Snapshot(table.ID); {
-	case r.Action == Start && snapshot != nil && r.Where != "" && r.Where != snapshot.Where:
+	snapshot, where := s.Snapshot(table.ID), ""
+	if snapshot != nil {
+		where, _ = cipher.Where(snapshot) // One that cannot be read is another.
+	}
+	switch {
+	case r.Action == Start && snapshot != nil && r.Where != "" && r.Where != where:
 		return fmt.Errorf("%s has an unfinished snapshot of other rows: let it finish, or run `rowferry snapshot --cancel` for it", table)
 	case r.Action == Start:
 		s.RequestSnapshot(table.ID, r.Where)

@@ -128,7 +128,7 @@ func (w *world) finish(t *testing.T) {
 		}
 		p := &process{world: w}
 		resume := snapshot.Request{Action: snapshot.Resume, Tables: []string{"s.t"}}
-		_, _ = (&snapshot.Coordinator{Settings: simulated}).Submit(t.Context(), store{p}, resume) // It may be finished.
+		_, _ = (&snapshot.Coordinator{Settings: simulated}).Submit(t.Context(), &poller.Pipeline{Store: store{p}}, resume) // It may be finished.
 	}
 	t.Fatal("the pipeline did not catch up")
 }

@@ -41,11 +41,11 @@ func (w *Worker) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	if t.Format > state.Format {
 		return nil, fmt.Errorf("the task has format %d, and this release of rowferry reads up to %d: deploy the same release to every function", t.Format, state.Format)
 	}
-	c := &chunk{Worker: w, task: t, began: time.Now()}
+	c := &chunk{Worker: w, task: t, began: time.Now(), cipher: state.NewCipher(w.Settings)}
 	if err := c.run(ctx); err != nil {
-		notYet := new(*NotYetError)
-		c.answer.Error, c.answer.Waiting = err.Error(), errors.As(err, notYet)
+		c.answer.Error, c.answer.Waiting = err.Error(), c.answer.Waiting || errors.As(err, new(*NotYetError))
 	}
+	c.cipher.EncryptRanges(c.answer.Rest)
 	return json.Marshal(c.answer)
 }
 
@@ -55,6 +55,9 @@ type chunk struct {
 	task   task
 	began  time.Time
 	answer answer
+	cipher state.Cipher
+	// hidden names the table's columns that a rule hides.
+	hidden []string
 }
 
 // left is by the wall clock, which goes on while a machine is frozen, and by the holder's word.
@@ -91,13 +94,23 @@ func (c *chunk) run(ctx context.Context) error {
 		return err
 	}
 	c.answer.Quiet = true
+	if err := current.CheckSettings(c.Settings); err != nil {
+		c.answer.Waiting = true // The table is not at fault, and a deployment may be half done.
+		return err
+	}
 	i := slices.IndexFunc(current.Snapshots, func(s state.Snapshot) bool { return s.Request == c.task.Request })
 	if i < 0 {
 		return nil // It was cancelled.
 	}
-	job := Job{Opening: c.task.Opening, Checkpoint: current.Checkpoint, Where: current.Snapshots[i].Where}
+	job := Job{Opening: c.task.Opening, Checkpoint: current.Checkpoint}
+	if job.Where, err = c.cipher.Where(&current.Snapshots[i]); err != nil {
+		return err
+	}
 	job.Table, _ = current.Table(current.Snapshots[i].Table)
 	job.Output = &poller.Output{Publisher: poller.NewPublisher(c.Stream, c.admit), Store: c.Store, Overflow: c.Overflow, Warn: c.warn}
+	if !c.cipher.Enabled() && c.Settings.HasRules() {
+		job.Output.Compiled = func(table poller.Table) { c.hidden = table.Hidden(&c.Settings.Format) }
+	}
 	job.Output.Publisher.ShareLane()
 	job.Output.Publisher.Limit(float64(c.task.EventsPerSecond), float64(c.task.BytesPerSecond))
 
@@ -127,7 +140,10 @@ func (c *chunk) work(ctx context.Context, job Job, trail *trail) error {
 		return err
 	}
 	defer table.Close()
-	r, planning := c.task.Range, c.task.Range == nil
+	if i := slices.IndexFunc(table.Key(), func(name string) bool { return slices.Contains(c.hidden, name) }); i >= 0 {
+		return fmt.Errorf("it is read in the order of the hidden column %q, whose values the state would hold: %s", table.Key()[i], saltCure)
+	}
+	r, planning := &state.Range{}, c.task.Range == nil
 	if planning {
 		if r, err = table.Extent(ctx); err != nil {
 			return err
@@ -138,6 +154,8 @@ func (c *chunk) work(ctx context.Context, job Job, trail *trail) error {
 		}
 		c.answer.Rest = []state.Range{*r}
 	} else if table.Order() != c.task.Order {
+		return ErrReordered
+	} else if *r, err = c.cipher.DecryptRange(*c.task.Range); err != nil {
 		return ErrReordered
 	}
 	if planning || c.task.Parts > 1 {

@@ -266,6 +266,7 @@ func (t table) query(r state.Range) (rows []event) {
 }
 
 func (table) Order() string { return "key" }
+func (table) Key() []string { return nil }
 func (table) Close()        {}
 
 func (t table) Extent(context.Context) (*state.Range, error) {

@@ -17,6 +17,8 @@ import (
 // details is the source's part of a checkpoint. Its JSON is a stored format.
 type details struct {
 	Database string `json:"database"`
+	// Server is where the pipeline was last found whole. It changes in a failover.
+	Server string `json:"server,omitempty"`
 	// Anchor is the newest commit that events may have been published from.
 	Anchor anchor `json:"anchor,omitzero"`
 	// Direct says that positions are in the order of the change tables.
@@ -103,7 +105,7 @@ func (c *capture) reconcile(ctx context.Context, db *session, st *status, s *set
 	purged := c.purged(st)
 	switch {
 	case st.database != c.Database:
-		return &poller.GapError{Elsewhere: true, Reason: fmt.Sprintf("the checkpoint belongs to the database %s, not to %s (is ROWFERRY_SOURCE right?)", c.Database, st.database)}
+		return &poller.GapError{Elsewhere: true, NeedsPerson: true, Reason: fmt.Sprintf("the checkpoint belongs to the database %s, not to %s (is ROWFERRY_SOURCE right?)", c.Database, st.database)}
 	case !st.enabled && st.replica && !c.Anchor.LSN.known():
 		return notOnReplica("change data capture")
 	case !st.enabled:
@@ -136,7 +138,7 @@ func (c *capture) reconcile(ctx context.Context, db *session, st *status, s *set
 	if purged {
 		return &poller.GapError{Reason: fmt.Sprintf("cleanup has removed every commit below %s, and the checkpoint is at %s", st.oldest.LSN, c.position.commit)}
 	}
-	c.tables = kept
+	c.tables, c.Server = kept, st.name
 	return nil
 }
 

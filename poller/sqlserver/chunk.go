@@ -67,6 +67,14 @@ func (t *chunkedTable) arrange(l *layout) error {
 	return nil
 }
 
+// Key implements snapshot.Table.
+func (t *chunkedTable) Key() (names []string) {
+	for _, c := range t.order {
+		names = append(names, c.name)
+	}
+	return names
+}
+
 // Order implements snapshot.Table.
 func (t *chunkedTable) Order() string {
 	order := "key"

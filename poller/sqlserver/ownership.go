@@ -22,12 +22,12 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 	if err != nil {
 		return err
 	}
-	st, err := s.admin.inspect(ctx, look{})
+	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
 	if err != nil {
 		return err
 	}
-	if c.hasLog() && st.database != c.Database {
-		out.Warn(fmt.Sprintf("the checkpoint belonged to the database %s, whose capture instances stay", c.Database))
+	if c.elsewhere(st) {
+		out.Warn(fmt.Sprintf("the checkpoint belonged to the database %s of another server or name, so no capture instance is disabled. Run teardown again wherever they are left over", c.Database))
 		return nil
 	}
 	var left []string
@@ -47,3 +47,25 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 	}
 	return nil
 }
+
+// elsewhere is false on another server that has the pipeline's last commit, as one has after a failover.
+func (c *capture) elsewhere(st *status) bool {
+	hasAnchor := c.Anchor.LSN.known() && st.anchored.anchor == c.Anchor
+	return c.hasLog() && (st.database != c.Database || c.Server != "" && st.name != c.Server && !hasAnchor)
+}
+
+// Owner implements poller.Provisioner. Reading a change table takes nothing from its other readers.
+func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owner, error) {
+	c, err := parseCheckpoint(saved)
+	if err != nil || !c.hasLog() {
+		return poller.Owner{}, err
+	}
+	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+	if err != nil {
+		return poller.Owner{}, err
+	}
+	return poller.Owner{Elsewhere: c.elsewhere(st)}, nil
+}
+
+// Mark implements poller.Provisioner. It leaves none, since no run resumes here without a state.
+func (s *Source) Mark(context.Context, poller.Mark) error { return nil }

@@ -21,20 +21,20 @@ type server struct {
 	engine, version     int
 	edition, objective  string
 	replica             bool
-	user                string
+	user, name          string
 }
 
 const serverSQL = `SET NOCOUNT ON; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET DEADLOCK_PRIORITY LOW;
 SELECT DB_NAME(), CAST(DATABASEPROPERTYEX(DB_NAME(), 'Collation') AS nvarchar(128)), CAST(SERVERPROPERTY('EngineEdition') AS int),
 	CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(128)), CAST(SERVERPROPERTY('Edition') AS nvarchar(128)),
 	CAST(DATABASEPROPERTYEX(DB_NAME(), 'ServiceObjective') AS nvarchar(128)),
-	CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)), USER_NAME()`
+	CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)), USER_NAME(), CAST(SERVERPROPERTY('ServerName') AS nvarchar(128))`
 
 func (s *session) identify(ctx context.Context) error {
 	err := s.send(ctx, new(batch).each(serverSQL, func(r row) {
 		s.server = server{
 			database: r.text(0), collation: r.text(1), engine: r.number(2), edition: r.text(4), objective: r.text(5),
-			replica: r.text(6) == "READ_ONLY", user: r.text(7),
+			replica: r.text(6) == "READ_ONLY", user: r.text(7), name: r.text(8),
 		}
 		_, _ = fmt.Sscanf(r.text(3), "%d", &s.server.version)
 	}))

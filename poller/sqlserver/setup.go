@@ -113,7 +113,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	}
 	// The start is fixed first, so that it lies below that of every new instance.
 	if !c.hasLog() {
-		c.details = details{Database: p.database, Anchor: p.newest.anchor, Direct: s.settings.DataQueryMode == "direct", Hidden: c.Hidden}
+		c.details = details{Database: p.database, Server: p.name, Anchor: p.newest.anchor, Direct: s.settings.DataQueryMode == "direct", Hidden: c.Hidden}
 		if c.position = (position{epoch: epoch}).before(s.firstLSN); !s.firstLSN.known() {
 			c.position.commit = p.newest.LSN.next()
 		}

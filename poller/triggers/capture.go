@@ -71,7 +71,7 @@ func (c *capture) checkLog(log *logState, s *settings.Settings) error {
 	case log.Denied:
 		return fmt.Errorf("the database user may not use the trigger log %s: `rowferry doctor` shows the grants that it needs", c.Log)
 	case c.elsewhere(log):
-		return &poller.GapError{Elsewhere: true, Reason: "the checkpoint belongs to another server or database (is ROWFERRY_SOURCE right?)"}
+		return &poller.GapError{Elsewhere: true, NeedsPerson: true, Reason: "the checkpoint belongs to another server or database (is ROWFERRY_SOURCE right?)"}
 	case !log.Exists:
 		return gap("was dropped, wholly or in part")
 	case log.Generation == "":
@@ -89,7 +89,11 @@ func (c *capture) checkLog(log *logState, s *settings.Settings) error {
 }
 
 func (c *capture) elsewhere(log *logState) bool {
-	return log.Generation != c.Generation && (log.Server.System != c.Server.System || log.Server.DatabaseID != c.Server.DatabaseID)
+	return log.Generation != c.Generation && c.moved(log)
+}
+
+func (c *capture) moved(log *logState) bool {
+	return log.Server.System != c.Server.System || log.Server.DatabaseID != c.Server.DatabaseID
 }
 
 // start puts the checkpoint before all that the log holds.

@@ -23,8 +23,13 @@ func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Ba
 		return poller.Backlog{}, err
 	}
 	log, err := s.db.state(ctx)
-	if err != nil || !log.Exists {
+	if err != nil {
 		return poller.Backlog{}, err
+	}
+	backlog := poller.Backlog{Owner: c.owner(log)}
+	// What the guard's earlier attempt left has no generation. Any other is not this checkpoint's to give up.
+	if !log.Exists || !backlog.Owner.Described || c.Log != logName(s.settings) || log.Generation != c.Generation && log.Generation != "" {
+		return backlog, nil
 	}
 	var rows, bytes, last uint64
 	err = s.db.scan(ctx, sampleRows, func(row [][]byte) error {
@@ -32,7 +37,7 @@ func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Ba
 		return nil
 	})
 	if err != nil || rows == 0 {
-		return poller.Backlog{}, err
+		return backlog, err
 	}
 	each := float64(bytes) / float64(rows)
 	retained := float64(bytes)
@@ -45,5 +50,6 @@ func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Ba
 		retained = max(retained, min(most, retained+each*float64(log.Newest-last)))
 	}
 	published := slices.DeleteFunc(log.Batches, func(b batch) bool { return b.Number >= c.position.batch })
-	return poller.Backlog{Retained: int64(retained), Unread: int64(max(0, retained-each*float64(rowsIn(published))))}, nil
+	backlog.Retained, backlog.Unread = int64(retained), int64(max(0, retained-each*float64(rowsIn(published))))
+	return backlog, nil
 }

@@ -51,7 +51,7 @@ const mysqlServerColumns = `CONCAT_WS(':', @@hostname, @@port, @@server_id), DAT
 func (m *mysqlEngine) state(ctx context.Context) (*logState, error) {
 	log := &logState{}
 	rows, err := m.main.texts(ctx, m.log.sql(`SELECT `+mysqlServerColumns+`, c.generation, c.batch, b.number, b.spans,
-		(SELECT COUNT(*) FROM #changes WHERE id = -1), (SELECT GREATEST(MAX(id), 0) FROM #changes)
+		(SELECT COUNT(*) FROM #changes WHERE id = -1), (SELECT GREATEST(MAX(id), 0) FROM #changes), (SELECT new_row FROM #changes WHERE id = -1)
 		FROM #control c LEFT JOIN #batches b ON TRUE ORDER BY b.number`))
 	if log.Exists, log.Denied = rows != nil, mysqlDenied(err); log.Denied || hasNumber(err, mysqlNoSuchTable) || err == nil && rows == nil {
 		rows, err = m.main.texts(ctx, "SELECT "+mysqlServerColumns)
@@ -64,6 +64,7 @@ func (m *mysqlEngine) state(ctx context.Context) (*logState, error) {
 		return log, nil
 	}
 	log.Generation, log.Last, log.Whole, log.Newest = first[2], number([]byte(first[3])), first[6] == "1", number([]byte(first[7]))
+	log.Mark = first[8]
 	for _, row := range rows {
 		if b := (batch{Number: number([]byte(row[4]))}); b.Number > 0 {
 			if err := json.Unmarshal([]byte(row[5]), &b.Spans); err != nil {
@@ -118,6 +119,10 @@ func (m *mysqlEngine) remove(ctx context.Context, generation string, b batch) er
 func (m *mysqlEngine) begin(ctx context.Context, generation string) error {
 	return m.main.exec(ctx, m.log.sql(`START TRANSACTION; INSERT IGNORE INTO #changes (id) VALUES (-1); DELETE FROM #batches;
 		INSERT INTO #control VALUES (TRUE, %s, 0) ON DUPLICATE KEY UPDATE generation = %[1]s; COMMIT`, mysqlLiteral(generation)))
+}
+
+func (m *mysqlEngine) setMark(ctx context.Context, text string) error {
+	return m.main.exec(ctx, m.log.sql(`UPDATE #changes SET new_row = %s WHERE id = -1`, mysqlLiteral(text)))
 }
 
 // discard drops the triggers, since MySQL has no switch that every open transaction would see.

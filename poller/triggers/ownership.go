@@ -62,3 +62,31 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 	}
 	return s.applyAll(ctx, append(steps, removal...))
 }
+
+func (c *capture) owner(log *logState) poller.Owner {
+	return poller.Owner{Mark: poller.ParseMark(log.Mark), Exists: log.Generation != "", Described: !c.elsewhere(log), Elsewhere: c.hasLog() && c.moved(log)}
+}
+
+// Owner implements poller.Provisioner.
+func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owner, error) {
+	c, err := parseCheckpoint(saved)
+	if err != nil {
+		return poller.Owner{}, err
+	}
+	if c.hasLog() && c.Log != logName(s.settings) {
+		return poller.Owner{}, c.checkLog(&logState{}, s.settings)
+	}
+	log, err := s.db.state(ctx)
+	if err != nil {
+		return poller.Owner{}, err
+	}
+	return c.owner(log), nil
+}
+
+// Mark implements poller.Provisioner. It needs only the poller's rights.
+func (s *Source) Mark(ctx context.Context, mark poller.Mark) error {
+	if err := s.db.setMark(ctx, mark.String()); err != nil {
+		return fmt.Errorf("marking the trigger log %s: %w", logName(s.settings), err)
+	}
+	return nil
+}

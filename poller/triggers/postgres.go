@@ -70,6 +70,7 @@ const postgresServerSQL = `SELECT json_build_object('database', current_database
 const postgresStateSQL = `SELECT json_build_object('exists', true, 'generation', generation, 'last', batch,
 	'batches', (SELECT json_agg(json_build_object('number', number, 'spans', spans) ORDER BY number) FROM @.batches),
 	'whole', EXISTS (SELECT FROM @.changes WHERE id = -1) AND (SELECT last_value > 0 FROM @.ids),
+	'mark', (SELECT new_row FROM @.changes WHERE id = -1),
 	'newest', (SELECT greatest(last_value, 0) FROM @.ids WHERE is_called)) FROM @.control`
 
 // onIndex overrules the statistics, which are never right for a queue.
@@ -143,6 +144,10 @@ func (p *postgresEngine) begin(ctx context.Context, generation string) error {
 	return p.main.Exec(ctx, p.query(`SELECT setval('@.ids', last_value + $1) FROM @.ids WHERE last_value < 0`, fmt.Sprint(stopOffset+1<<24)),
 		p.query(`INSERT INTO @.changes (id) VALUES (-1) ON CONFLICT DO NOTHING`), p.query(`DELETE FROM @.batches`),
 		p.query(`INSERT INTO @.control VALUES (true, $1, 0) ON CONFLICT (single) DO UPDATE SET generation = $1`, generation))
+}
+
+func (p *postgresEngine) setMark(ctx context.Context, text string) error {
+	return p.main.Exec(ctx, p.query(`UPDATE @.changes SET new_row = $1 WHERE id = -1`, text))
 }
 
 func (p *postgresEngine) discard(ctx context.Context, _ bool) error {

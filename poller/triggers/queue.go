@@ -20,7 +20,7 @@ const (
 )
 
 // queue is the log's three tables, as the poller's own rights reach them. The table of changes
-// also holds one row with the id -1, whose absence shows that someone has emptied it.
+// also holds one row with the id -1, which has the mark, and whose absence shows that someone has emptied it.
 type queue interface {
 	state(ctx context.Context) (*logState, error)
 	// scan shows the id and the size of the first changes that are visible at one instant.
@@ -35,6 +35,8 @@ type queue interface {
 	remove(ctx context.Context, generation string, b batch) error
 	// begin starts a generation.
 	begin(ctx context.Context, generation string) error
+	// setMark replaces the mark.
+	setMark(ctx context.Context, text string) error
 	// discard stops the recording, ends the generation and empties the log, as far as that exists.
 	// If a new generation is about to begin, it need only end this one.
 	discard(ctx context.Context, recovering bool) error
@@ -53,6 +55,7 @@ type logState struct {
 	Batches []batch
 	// Whole says that nobody has emptied it.
 	Whole bool
+	Mark  string
 	// Newest is at least the highest id that is visible.
 	Newest uint64
 	// Running holds the Postgres transactions that have written and have not ended.

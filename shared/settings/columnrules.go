@@ -72,8 +72,12 @@ func (f *Format) addColumnRule(name, value string) (bool, error) {
 		return true, Errorf("%s is too long a mask: use at most %d characters", rule.Setting, maxMaskLength)
 	}
 	f.ColumnRules = append(f.ColumnRules, rule)
+	f.sortRules()
+	return true, nil
+}
+
+func (f *Format) sortRules() {
 	slices.SortFunc(f.ColumnRules, func(a, b ColumnRule) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Length, b.Length), cmp.Compare(a.Setting, b.Setting), cmp.Compare(a.Salt, b.Salt))
 	})
-	return true, nil
 }

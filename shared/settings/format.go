@@ -36,7 +36,8 @@ type Format struct {
 
 	ColumnIncludeList Patterns `split_words:"true" desc:"the only columns to publish, as regular expressions for schema.table.column"`
 	ColumnExcludeList Patterns `split_words:"true" desc:"columns to leave out"`
-	ColumnMaskSalt    string   `split_words:"true" desc:"salt of the hash rules that have none in their name"`
+	ColumnMaskSalt    string   `split_words:"true" desc:"salt of the hash rules that have none in their name, or a reference to a cloud secret"`
+	ColumnRevealList  Patterns `split_words:"true" desc:"the only columns whose recorded rule setup may lift or weaken"`
 	// ColumnRules are the truncations, masks and hashes, in the order in which they are tried.
 	ColumnRules []ColumnRule `ignored:"true"`
 

@@ -55,6 +55,23 @@ func (p Patterns) Match(name string) bool {
 	return slices.ContainsFunc(p, func(pattern Pattern) bool { return pattern.Match(name) })
 }
 
+// String is the list in one spelling, whatever the order and letter case of its patterns.
+func (p Patterns) String() string { return sorted(p.spellings(), ",") }
+
+// caseMatters finds the syntax in which a capital means something else, as in \S and (?U).
+var caseMatters = regexp.MustCompile(`\\[A-Za-z]|\(\?`)
+
+func (p Patterns) spellings() (all []string) {
+	for _, pattern := range p {
+		text := strings.ReplaceAll(pattern.Text, ",", `\,`)
+		if !caseMatters.MatchString(text) {
+			text = strings.ToLower(text)
+		}
+		all = append(all, text)
+	}
+	return all
+}
+
 // KeyColumns is Debezium's message.key.columns.
 type KeyColumns []KeyRule
 
@@ -82,4 +99,13 @@ func (k *KeyColumns) Decode(text string) error {
 		*k = append(*k, rule)
 	}
 	return nil
+}
+
+// String is the list in one spelling. The order of a key's columns counts.
+func (k KeyColumns) String() string {
+	var entries []string
+	for _, rule := range k {
+		entries = append(entries, rule.Table.String()+":"+strings.Join(rule.Columns.spellings(), ","))
+	}
+	return sorted(entries, ";")
 }

@@ -2,6 +2,9 @@ package settings
 
 import (
 	"errors"
+	"net/url"
+	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -20,4 +23,54 @@ func (l *Location) Decode(text string) error {
 	}
 	*l = Location{Scheme: strings.ToLower(scheme), Target: target}
 	return nil
+}
+
+// identity is the place alone, without credentials or the options for reaching it.
+func (l Location) identity() string {
+	switch l.Scheme {
+	case "":
+		return ""
+	case "file":
+		return "file://" + realPath(l.Target)
+	}
+	place, query, _ := strings.Cut(l.Target, "?")
+	authority, path, _ := strings.Cut(place, "/")
+	authority = authority[strings.LastIndex(authority, "@")+1:]
+	switch l.Scheme {
+	case "kafka":
+		authority = sorted(strings.Split(strings.ToLower(authority), ","), ",")
+	case "eventhubs":
+		authority, path = strings.TrimSuffix(strings.ToLower(authority), ".servicebus.windows.net"), strings.ToLower(path)
+	}
+	identity := strings.TrimSuffix(l.Scheme+"://"+authority+"/"+path, "/")
+	// Pub/Sub keeps order only within a region.
+	if options, _ := url.ParseQuery(query); l.Scheme == "pubsub" && options.Has("region") {
+		identity += "?region=" + options.Get("region")
+	}
+	return identity
+}
+
+// realPath follows the links in as much of a path as exists, so it is the same before and after the file is made.
+func realPath(path string) string {
+	path, _ = filepath.Abs(path) // Without a working directory, opening it fails too.
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	} else if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(realPath(parent), filepath.Base(path))
+	}
+	return path
+}
+
+// sameKafkaTopics holds for two identities that share a broker, and so a cluster.
+func sameKafkaTopics(a, b string) bool {
+	split := func(identity string) (brokers []string, topic string) {
+		rest, isKafka := strings.CutPrefix(identity, "kafka://")
+		if list, topic, _ := strings.Cut(rest, "/"); isKafka {
+			return strings.Split(list, ","), topic
+		}
+		return nil, ""
+	}
+	ours, topic := split(a)
+	theirs, other := split(b)
+	return topic == other && slices.ContainsFunc(ours, func(broker string) bool { return slices.Contains(theirs, broker) })
 }

@@ -75,6 +75,8 @@ type Settings struct {
 	WarehouseOnBadMessage     string    `split_words:"true" default:"stop" oneof:"stop park" desc:"what apply does with a message that it cannot apply"`
 	WarehouseCaptureFiles     Location  `split_words:"true" desc:"the folder or container of Event Hubs Capture, which apply then reads in place of STREAM"`
 
+	// DefaultStream says that STREAM is unset.
+	DefaultStream bool `ignored:"true"`
 	// Warnings name the variables that were not understood.
 	Warnings []string `ignored:"true"`
 }
@@ -137,7 +139,7 @@ func (s *Settings) complete() error {
 			*name = fallback
 		}
 	}
-	if s.Stream.Scheme == "" {
+	if s.DefaultStream = s.Stream.Scheme == ""; s.DefaultStream {
 		s.Stream = Location{Scheme: "file", Target: localFolder + "/events.jsonl"}
 	}
 	if s.State.Scheme == "" {

@@ -96,6 +96,28 @@ func (l *TableList) add(entry tableEntry, exact, folded []string) (err error) {
 	return nil
 }
 
+// Entries are as they were typed.
+func (l TableList) Entries() (texts []string) {
+	for _, entry := range l.entries {
+		texts = append(texts, entry.text)
+	}
+	return texts
+}
+
+// String is the list, sorted.
+func (l TableList) String() string { return sorted(l.Entries(), ",") }
+
+// folded is String without the letter case that Match forgives.
+func (l TableList) folded() string {
+	texts := l.Entries()
+	for i, text := range texts {
+		if texts[i] = norm.NFC.String(text); !strings.Contains(text, `"`) {
+			texts[i] = strings.ToLower(texts[i])
+		}
+	}
+	return sorted(texts, ",")
+}
+
 // Empty reports whether the list has no entry.
 func (l TableList) Empty() bool { return len(l.entries) == 0 }
 

@@ -21,10 +21,16 @@ func (f *Format) Topic(parts ...string) string {
 var groupNumber = regexp.MustCompile(`\$(\d)`)
 
 // TopicPattern is a regular expression that must match a whole topic, in its own letter case.
-type TopicPattern struct{ expression *regexp.Regexp }
+type TopicPattern struct {
+	text       string
+	expression *regexp.Regexp
+}
+
+func (p TopicPattern) String() string { return p.text }
 
 // Decode implements envconfig.Decoder.
 func (p *TopicPattern) Decode(text string) (err error) {
+	p.text = text
 	p.expression, err = regexp.Compile(`^(?:` + text + `)$`)
 	return err
 }

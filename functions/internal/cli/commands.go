@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
+	"github.com/rowferry/rowferry/poller"
 )
 
 // shortCommands end within a budget or so. The admin function has them too.
@@ -22,8 +23,9 @@ func (a *app) setupCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "setup",
 		Short: "Prepare the source and the state, and request the first snapshots",
-		Long: `Setup makes the publication, the replication slot and the first checkpoint. Run it
-again after changing ROWFERRY_TABLES. It takes over an idle slot of the same name.
+		Long: `Setup makes the publication, the replication slot and the first checkpoint, and records the
+settings that decide where events go and what they hold. Run it again to change those or the
+tables: it says what follows. It takes over an idle slot of the same name.
 
 From then on the database keeps its WAL for this pipeline: poll it, or tear it down.
 
@@ -67,7 +69,7 @@ the checkpoint, and prints one JSON object. If another run holds the lease, it i
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var noSnapshot, repartitioned bool
+	var allowed poller.Recovery
 	command := &cobra.Command{
 		Use:   "recover",
 		Short: "Go on after a gap, with new snapshots",
@@ -77,11 +79,12 @@ more use, it makes a new one, in a new epoch. It requests snapshots of the table
   rowferry recover --no-snapshot`,
 		Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, in *invocation.Invocation, _ []string) error {
-			return a.conclude(in.Recover(ctx, !noSnapshot, repartitioned))
+			return a.conclude(in.Recover(ctx, allowed))
 		}),
 	}
-	command.Flags().BoolVar(&noSnapshot, "no-snapshot", false, "accept that consumers never get the missing changes")
-	command.Flags().BoolVar(&repartitioned, "repartitioned", false, "accept the stream's new number of partitions")
+	command.Flags().BoolVar(&allowed.NoSnapshot, "no-snapshot", false, "accept that consumers never get the missing changes")
+	command.Flags().BoolVar(&allowed.Repartitioned, "repartitioned", false, "accept the stream's new number of partitions")
+	command.Flags().BoolVar(&allowed.TakeOver, "take-over", false, "replace a slot or trigger log of this name that is another pipeline's")
 	return command
 }
 
@@ -98,7 +101,7 @@ that setup made. Changes that are not yet published are lost.`,
 			return a.conclude(in.Teardown(ctx, dropAdopted))
 		}),
 	}
-	command.Flags().BoolVar(&dropAdopted, "drop-adopted", false, "also drop a slot that setup took over instead of making")
+	command.Flags().BoolVar(&dropAdopted, "drop-adopted", false, "also drop a slot that setup took over, or without a state one that was set up with other settings")
 	return command
 }
 

@@ -54,16 +54,9 @@ func (in *Invocation) Script(ctx context.Context) (string, error) {
 	return source.Script(ctx)
 }
 
-// Recover goes on after a gap, and if asked, after a change in the stream's number of partitions.
-func (in *Invocation) Recover(ctx context.Context, snapshots, repartitioned bool) (poller.Result, error) {
-	return in.withTables(ctx, func(p *parts) (poller.Result, error) {
-		if repartitioned {
-			if err := poller.UnpinLanes(ctx, p.Store, in.Settings.Name); err != nil {
-				return poller.Result{}, err
-			}
-		}
-		return p.Recover(ctx, snapshots)
-	})
+// Recover goes on after a gap.
+func (in *Invocation) Recover(ctx context.Context, allowed poller.Recovery) (poller.Result, error) {
+	return in.withTables(ctx, func(p *parts) (poller.Result, error) { return p.Recover(ctx, allowed) })
 }
 
 // Teardown removes the pipeline.
@@ -81,7 +74,7 @@ func (in *Invocation) Teardown(ctx context.Context, dropAdopted bool) (poller.Re
 // The result's Tables are those of the request.
 func (in *Invocation) Snapshot(ctx context.Context, request snapshot.Request) (poller.Result, error) {
 	return in.withTables(ctx, func(p *parts) (poller.Result, error) {
-		tables, err := p.coordinator.Submit(ctx, p.Store, request)
+		tables, err := p.coordinator.Submit(ctx, p.Pipeline, request)
 		if err != nil {
 			return poller.Result{}, err
 		}
@@ -97,5 +90,10 @@ func (in *Invocation) Snapshot(ctx context.Context, request snapshot.Request) (p
 
 // Chunk is one snapshot worker.
 func (in *Invocation) Chunk(ctx context.Context, task []byte) (json.RawMessage, error) {
-	return with(ctx, in, func(p *parts) (json.RawMessage, error) { return p.worker.Invoke(ctx, task) })
+	return with(ctx, in, func(p *parts) (json.RawMessage, error) {
+		if p.SettingsErr != nil {
+			return nil, p.SettingsErr
+		}
+		return p.worker.Invoke(ctx, task)
+	})
 }

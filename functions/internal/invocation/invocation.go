@@ -60,11 +60,12 @@ type parts struct {
 
 // with opens the adapters anew, so that nothing of a failed run reaches a warm one.
 func with[T any](ctx context.Context, in *Invocation, use func(*parts) (T, error)) (result T, err error) {
+	in, saltErr := in.withSalt(ctx)
 	source, err := in.source(ctx)
 	if err != nil {
 		return result, err
 	}
-	p := &poller.Pipeline{Settings: in.Settings, Log: in.Log, Source: source}
+	p := &poller.Pipeline{Settings: in.Settings, Log: in.Log, Source: source, SettingsErr: saltErr}
 	if p.Stream, err = in.openStream(ctx); err != nil {
 		return result, err
 	}

@@ -63,7 +63,6 @@ func (in *Invocation) SetupFrom(ctx context.Context, commit string) (poller.Resu
 		if err := source.BeginAt(commit); err != nil {
 			return poller.Result{}, err
 		}
-		p.Settings = new(*p.Settings)
 		p.Settings.Snapshot = "never"
 		return p.Setup(ctx)
 	})

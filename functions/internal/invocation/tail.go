@@ -12,6 +12,9 @@ import (
 
 // Tail writes the stream's records as lines of the file stream.
 func (in *Invocation) Tail(ctx context.Context, follow bool, out io.Writer) error {
+	if err := in.checkIfKnown(ctx); err != nil {
+		return err
+	}
 	stream, err := in.openStream(ctx)
 	if err != nil {
 		return err

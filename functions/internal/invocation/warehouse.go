@@ -12,7 +12,7 @@ import (
 )
 
 // withWarehouse opens what apply and verify have in common.
-func (in *Invocation) withWarehouse(ctx context.Context, use func(warehouse.Engine, poller.Store) error) (err error) {
+func (in *Invocation) withWarehouse(ctx context.Context, use func(context.Context, warehouse.Engine, poller.Store) error) (err error) {
 	if !in.Settings.UnwrapTables.Empty() {
 		return settings.Errorf("ROWFERRY_UNWRAP_TABLES flattens the stream, and a warehouse needs whole events with their positions: unset it, or give the warehouse a pipeline of its own")
 	}
@@ -36,7 +36,7 @@ func (in *Invocation) withWarehouse(ctx context.Context, use func(warehouse.Engi
 		return err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	return use(engine, store)
+	return in.whileRecorded(ctx, store, func(ctx context.Context) error { return use(ctx, engine, store) })
 }
 
 // Apply completes an applier that has only its options, and runs it.
@@ -53,7 +53,10 @@ func (in *Invocation) Apply(ctx context.Context, a warehouse.Applier) (result wa
 			return result, err
 		}
 	}
-	err = in.withWarehouse(ctx, func(engine warehouse.Engine, store poller.Store) (err error) {
+	if in, err = in.withSalt(ctx); err != nil {
+		return result, err
+	}
+	err = in.withWarehouse(ctx, func(ctx context.Context, engine warehouse.Engine, store poller.Store) (err error) {
 		a.Settings, a.Log, a.Engine, a.Store = in.Settings, in.Log, engine, store
 		if a.Feed == nil {
 			stream, err := in.openStream(ctx)
@@ -84,7 +87,10 @@ func (in *Invocation) Apply(ctx context.Context, a warehouse.Applier) (result wa
 func (in *Invocation) Verify(ctx context.Context, v warehouse.Verifier) (result warehouse.Verified, err error) {
 	// A replica's older row would look like a difference, and as a repair would beat newer changes.
 	in.Settings.SnapshotSource = in.Settings.Source
-	err = in.withWarehouse(ctx, func(engine warehouse.Engine, store poller.Store) error {
+	if in, err = in.withSalt(ctx); err != nil {
+		return result, err
+	}
+	err = in.withWarehouse(ctx, func(ctx context.Context, engine warehouse.Engine, store poller.Store) error {
 		source, err := in.source(ctx)
 		if err != nil {
 			return err

@@ -88,6 +88,9 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 		schemaJSON: quote(d.Name.Schema), nameJSON: quote(d.Name.Name),
 		unsaved: &events.Shape{Schema: d.Name.Schema, Table: d.Name.Name, Key: []string{}, Connector: unquote(e.source.slots[slotConnector])},
 	}
+	if e.out.Compiled != nil {
+		e.out.Compiled(d.outline())
+	}
 	key, err := e.keyOf(&d)
 	if err != nil {
 		return nil, err

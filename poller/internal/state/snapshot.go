@@ -12,9 +12,11 @@ type Snapshot struct {
 	// Request tells it apart from an earlier snapshot of the same table.
 	Request string `json:"request"`
 	Table   string `json:"table"`
-	Where   string `json:"where,omitempty"`
-	Paused  bool   `json:"paused,omitempty"`
-	Failed  bool   `json:"failed,omitempty"`
+	// Where is HiddenCondition if EncryptedWhere has the real one.
+	Where          string `json:"where,omitempty"`
+	EncryptedWhere []byte `json:"encrypted_where,omitempty"`
+	Paused         bool   `json:"paused,omitempty"`
+	Failed         bool   `json:"failed,omitempty"`
 
 	// FirstPosition is that of its first window, and LastWindow the number of its latest.
 	FirstPosition string `json:"first_position,omitempty"`
@@ -40,6 +42,8 @@ type Snapshot struct {
 type Range struct {
 	After   []string `json:"after,omitempty"`
 	Through []string `json:"through"`
+	// Encrypted takes the place of both, in a pipeline with a salt.
+	Encrypted []byte `json:"encrypted,omitempty"`
 }
 
 // Window is a time in which snapshot workers publish, and the log does not.

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // Format rises with every change that an older release would misread or drop.
-const Format = 1
+// Format 1 has no Settings. A state keeps that number until they are recorded.
+const Format = 2
 
 // State is the item. Its JSON is a stored format.
 type State struct {
@@ -29,6 +32,14 @@ type State struct {
 	Creating bool `json:"creating,omitempty"`
 	// Adopted says that the log was made by something else, and that teardown leaves it.
 	Adopted bool `json:"adopted,omitempty"`
+	// Unclaimed says that a poll found such a log, and no setup has taken it over since. Runs do not drop it.
+	Unclaimed bool `json:"unclaimed,omitempty"`
+	// IDs are those that the mark at the source may have. The last is the pipeline's own.
+	IDs []string `json:"ids,omitempty"`
+	// Settings are those that every process must have.
+	Settings settings.Record `json:"settings,omitempty"`
+	// Withheld holds the hidden columns of tables that are no longer captured, in case those return.
+	Withheld []string `json:"withheld,omitempty"`
 	// Gap stays until it is recovered from, because its signs at the source may not.
 	Gap *Gap `json:"gap,omitempty"`
 	// Unverified holds the IDs of the tables whose snapshots may have been lost with an earlier state.

@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -62,7 +63,7 @@ func (s *session) serverProperties() map[string]any {
 	return map[string]any{
 		"engineedition": engine, "edition": edition, "productversion": fmt.Sprintf("%d.0.4000.1", version),
 		"productmajorversion": fmt.Sprint(version), "productlevel": "RTM", "collation": o.Collation,
-		"servername": serverName, "machinename": serverName, "instancename": nil, "ishadrenabled": int(boolValue(o.Replica)),
+		"servername": cmp.Or(o.Name, serverName), "machinename": serverName, "instancename": nil, "ishadrenabled": int(boolValue(o.Replica)),
 	}
 }
 
@@ -87,7 +88,7 @@ func defineSessionFunctions() {
 	define("@@lock_timeout() int", func(s *session, _ row) any {
 		return max(s.lockTimeout.Milliseconds(), 0) - boolValue(s.lockTimeout < 0)
 	})
-	define("@@servername() sysname", func(*session, row) any { return serverName })
+	define("@@servername() sysname", func(s *session, _ row) any { return cmp.Or(s.srv.options.Name, serverName) })
 	define("@@version() nvarchar(300)", func(s *session, _ row) any {
 		return fmt.Sprint("Microsoft SQL Server (stand-in) - ", s.serverProperties()["productversion"])
 	})

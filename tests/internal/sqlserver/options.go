@@ -7,6 +7,7 @@ import (
 
 // Options describe the server. The zero value is SQL Server 2022 in UTC, without TLS.
 type Options struct {
+	Name      string // of the server; "standin" by default
 	Database  string // made at the start; "app" by default
 	Collation string // of the server and that database; SQL_Latin1_General_CP1_CI_AS by default
 	TimeZone  string // a Windows name, such as "Pacific Standard Time"

@@ -1,0 +1,86 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/state"
+)
+
+const readOnlyTransaction = "25006"
+
+const commentSQL = `SELECT json_build_object('comment', obj_description(oid, 'pg_publication')) FROM pg_publication WHERE pubname = $1`
+
+// slotAndMark is a slot and its publication's comment. A slot has no comment of its own, so
+// that one has a line for each slot that reads the publication.
+type slotAndMark struct {
+	status
+	Comment string
+	name    string
+}
+
+func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *capture) (*slotAndMark, error) {
+	m, publication := &slotAndMark{name: s.settings.SlotName}, s.settings.PublicationName
+	if c.hasLog() {
+		m.name, publication = c.Slot, c.Publication
+	}
+	if err := db.Read(ctx, m, pg.Query(serverSQL), pg.Query(slotSQL, m.name), pg.Query(commentSQL, publication)); err != nil {
+		return nil, fmt.Errorf("inspecting the replication slot: %w", err)
+	}
+	return m, nil
+}
+
+func (m *slotAndMark) linePrefix() string { return "rowferry slot=" + m.name + " " }
+
+func (m *slotAndMark) owner(c *capture) poller.Owner {
+	o := poller.Owner{Exists: m.Slot != nil && m.checkSlot(m.name) == nil, Described: c.describes(&m.status)}
+	o.Elsewhere = c.hasLog() && !o.Described
+	for line := range strings.SplitSeq(m.Comment, "\n") {
+		if text, found := strings.CutPrefix(line, m.linePrefix()); found {
+			o.Mark = poller.ParseMark(text)
+		}
+	}
+	return o
+}
+
+// Owner implements poller.Provisioner.
+func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owner, error) {
+	c, err := parseCheckpoint(saved)
+	if err != nil {
+		return poller.Owner{}, err
+	}
+	m, err := s.readSlotAndMark(ctx, &s.main, c)
+	if err != nil && s.settings.AdminSource != s.settings.Source { // A teardown may outlive the poller's user.
+		m, err = s.readSlotAndMark(ctx, &s.admin, c)
+	}
+	if err != nil {
+		return poller.Owner{}, err
+	}
+	return m.owner(c), nil
+}
+
+// Mark implements poller.Provisioner. The zero mark removes the slot's line.
+func (s *Source) Mark(ctx context.Context, mark poller.Mark) error {
+	m, err := s.readSlotAndMark(ctx, &s.admin, &capture{})
+	if err != nil {
+		return err
+	}
+	lines := slices.DeleteFunc(strings.Split(m.Comment, "\n"), func(line string) bool { return strings.HasPrefix(line, m.linePrefix()) })
+	if mark != (poller.Mark{}) {
+		lines = append(lines, m.linePrefix()+mark.String())
+	}
+	comment := strings.TrimPrefix(strings.Join(lines, "\n"), "\n")
+	if comment == m.Comment {
+		return nil
+	}
+	sql := fmt.Sprintf("COMMENT ON PUBLICATION %s IS E'%s'", pg.Identifier(s.settings.PublicationName), strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`).Replace(comment))
+	err = s.alterPublication(ctx, []string{sql})
+	if pg.HasState(err, pg.InsufficientPrivilege, readOnlyTransaction) {
+		return &poller.MarkDeniedError{SQL: sql}
+	}
+	return err
+}

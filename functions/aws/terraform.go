@@ -25,6 +25,7 @@ const (
 // neither retries, nor shows an answer, nor can run on destroy alone, so the function makes up for that.
 type step struct {
 	Terraform string
+	Protected bool
 	// TF is the provider's own addition.
 	TF struct{ Action string }
 }
@@ -38,6 +39,9 @@ func (h handler) serveTerraform(ctx context.Context, s step) ([]byte, error) {
 	switch {
 	case s.Terraform == "setup":
 		return h.setUp(ctx)
+	case s.Terraform == "protection" && s.Protected && s.TF.Action == "delete":
+		return nil, settings.Errorf("no pipeline was destroyed, because deletion_protection is on: apply it as false first")
+	case s.Terraform == "protection":
 	case s.Terraform != "teardown":
 		return nil, settings.Errorf("the module asks for a step that this release lacks: take both from one checkout")
 	case s.TF.Action == "delete":

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -65,12 +66,14 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h handler) request(ctx context.Context, function string, envelope io.Reader) response {
-	payload, err := readBody(envelope)
+	payload, deployment, err := readRequest(envelope)
 	switch {
 	case errors.As(err, new(*http.MaxBytesError)) || len(payload) > server.MaxBodyBytes:
 		return failure(http.StatusRequestEntityTooLarge, fmt.Errorf("the body has over %d bytes", server.MaxBodyBytes))
 	case err != nil || !json.Valid(payload):
 		return failure(http.StatusBadRequest, errors.New("the body must be one JSON object, sent as application/json with a Content-Length"))
+	case deployment != "" && deployment != os.Getenv("AZURE_DEPLOYMENT"):
+		return failure(http.StatusServiceUnavailable, errors.New("this instance still has the settings of an earlier deployment: try again"))
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
@@ -81,25 +84,29 @@ func (h handler) request(ctx context.Context, function string, envelope io.Reade
 	return respond(http.StatusOK, answer)
 }
 
-// readBody takes a request's body out of the envelope, which holds it as a string.
-func readBody(envelope io.Reader) ([]byte, error) {
+// readRequest takes a request's body out of the envelope, which holds it as a string, and the
+// deployment that the Terraform module expects to answer it.
+func readRequest(envelope io.Reader) (payload []byte, deployment string, _ error) {
 	text, err := io.ReadAll(envelope)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	var invocation struct {
 		Data struct {
-			Req struct{ Body json.RawMessage }
+			Req struct {
+				Body  json.RawMessage
+				Query struct{ Deployment string }
+			}
 		}
 	}
 	if err := json.Unmarshal(text, &invocation); err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	var body string
-	if json.Unmarshal(invocation.Data.Req.Body, &body) == nil {
-		return []byte(body), nil
+	request, body := invocation.Data.Req, ""
+	if json.Unmarshal(request.Body, &body) == nil {
+		request.Body = []byte(body)
 	}
-	return invocation.Data.Req.Body, nil
+	return request.Body, request.Query.Deployment, nil
 }
 
 func failure(status int, err error) response {

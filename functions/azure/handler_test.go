@@ -51,3 +51,14 @@ func TestTheHostsProbeRunsNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOldInstanceDoesNotAnswerForANewDeployment(t *testing.T) {
+	t.Setenv("AZURE_DEPLOYMENT", "old")
+	for deployment, want := range map[string]int{"": http.StatusOK, "old": http.StatusOK, "new": http.StatusServiceUnavailable} {
+		h := handler(func(context.Context, string, []byte) ([]byte, error) { return []byte("{}"), nil })
+		got := h.request(t.Context(), "admin", strings.NewReader(`{"Data": {"req": {"Body": "{}", "Query": {"deployment": "`+deployment+`"}}}}`))
+		if got.Status != want {
+			t.Errorf("a request for %q got %+v", deployment, got)
+		}
+	}
+}

@@ -17,9 +17,20 @@ resource "aws_lambda_invocation" "setup" {
 
   function_name = aws_lambda_function.this["${each.key}-admin"].function_name
   input         = jsonencode({ terraform = "setup" })
-  triggers      = merge(local.capture_settings[each.key], var.secrets)
+  triggers      = local.setup_triggers[each.key]
 
   depends_on = [aws_scheduler_schedule.poll]
+}
+
+# The function refuses while it is protected. Unlike a provisioner, it also runs once the module's block is gone.
+resource "aws_lambda_invocation" "protection" {
+  for_each = var.pipelines
+
+  function_name   = aws_lambda_function.this["${each.key}-admin"].function_name
+  input           = jsonencode({ terraform = "protection", protected = var.deletion_protection })
+  lifecycle_scope = "CRUD"
+
+  depends_on = [aws_lambda_invocation.setup, aws_scheduler_schedule.poll, aws_cloudwatch_dashboard.this, aws_s3_bucket_lifecycle_configuration.overflow]
 }
 
 # The table's own protection would stop a destroy only after the teardown.
@@ -32,5 +43,5 @@ resource "terraform_data" "protection" {
     command = self.input
   }
 
-  depends_on = [aws_lambda_invocation.setup, aws_cloudwatch_dashboard.this, aws_s3_bucket_lifecycle_configuration.overflow]
+  depends_on = [aws_lambda_invocation.protection, aws_cloudwatch_dashboard.this, aws_s3_bucket_lifecycle_configuration.overflow]
 }

@@ -1,4 +1,4 @@
-# Does to the function app $APP what the provider cannot, as az's account. It keeps trying, since
+# Does to the function app $APP, or to $RESOURCE, what the provider cannot, as az's account. It keeps trying, since
 # a new app takes a while to start, and new roles up to ten minutes to work.
 set -u
 command=$1
@@ -11,6 +11,8 @@ attempt() {
 	case $command in
 	deploy) app deployment source config-zip --src "$PACKAGE" --output none || return 1 ;;
 	start | stop) app "$command" --output none || return 1 ;;
+	lock) az resource lock create --name "$LOCK" --resource "$RESOURCE" --lock-type CanNotDelete --subscription "$SUBSCRIPTION" --output none || return 1 ;;
+	unlock) az resource lock delete --name "$LOCK" --resource "$RESOURCE" --subscription "$SUBSCRIPTION" || return 1 ;;
 	set-chunk-key)
 		key=$(app config appsettings list --query "[?name=='AZURE_CHUNK_FUNCTION_KEY'].value" --output tsv) && [ -n "$key" ] || return 1
 		printf %s "$key" | app function keys set --function-name chunk --key-name poller --key-value @- --output none || return 1
@@ -18,7 +20,7 @@ attempt() {
 	*)
 		key=$(app keys list --query functionKeys.default --output tsv) || return 1
 		answer=$(printf 'x-functions-key: %s\n' "$key" | curl --silent --show-error --header @- --header 'Content-Type: application/json' \
-			--max-time 240 --write-out ' %{http_code}' --data "{\"command\": \"$command\"}" "https://$APP.azurewebsites.net/api/command")
+			--max-time 240 --write-out ' %{http_code}' --data "{\"command\": \"$command\"}" "https://$APP.azurewebsites.net/api/command?deployment=${DEPLOYMENT:-}")
 		echo "$answer"
 		[ "${answer##* }" != 400 ] || return 2 # a wrong setting
 		[ "${answer##* }" = 200 ]

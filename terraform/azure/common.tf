@@ -12,7 +12,7 @@ variable "name" {
 }
 
 variable "pipelines" {
-  description = "The pipelines, each with its own slot, functions and alarms. Removing one tears it down."
+  description = "The pipelines, each with its own slot, functions and alarms. Removing one tears it down, unless deletion_protection refuses."
   type = map(object({
     tables   = list(string)
     paused   = optional(bool, false)
@@ -57,13 +57,17 @@ variable "settings" {
 }
 
 variable "secrets" {
-  description = "References to existing secrets, never their values: SOURCE, and optionally ADMIN_SOURCE, SNAPSHOT_SOURCE and KAFKA_PASSWORD. A database's may end in ?host=HOST&dbname=DATABASE."
+  description = "References to existing secrets, never their values: SOURCE, and optionally ADMIN_SOURCE, SNAPSHOT_SOURCE, COLUMN_MASK_SALT and KAFKA_PASSWORD. A database's may end in ?host=HOST&dbname=DATABASE."
   type        = map(string)
   nullable    = false
 
   validation {
-    condition     = contains(keys(var.secrets), "SOURCE") && length(setsubtract(keys(var.secrets), ["SOURCE", "ADMIN_SOURCE", "SNAPSHOT_SOURCE", "KAFKA_PASSWORD"])) == 0
-    error_message = "Give SOURCE, and no others than ADMIN_SOURCE, SNAPSHOT_SOURCE and KAFKA_PASSWORD."
+    condition     = contains(keys(var.secrets), "SOURCE") && length(setsubtract(keys(var.secrets), ["SOURCE", "ADMIN_SOURCE", "SNAPSHOT_SOURCE", "COLUMN_MASK_SALT", "KAFKA_PASSWORD"])) == 0
+    error_message = "Give SOURCE, and no others than ADMIN_SOURCE, SNAPSHOT_SOURCE, COLUMN_MASK_SALT and KAFKA_PASSWORD."
+  }
+  validation {
+    condition     = !contains(keys(var.secrets), "COLUMN_MASK_SALT") || !anytrue([for settings in concat([var.settings], values(var.pipelines)[*].settings) : contains(keys(settings), "COLUMN_MASK_SALT")])
+    error_message = "Give COLUMN_MASK_SALT in secrets or in settings, not in both."
   }
   validation {
     condition     = alltrue([for reference in values(var.secrets) : can(regex("^${local.secret_pattern}(\\?.+)?$", reference)) && !can(regex("(?i)[?&](password|pwd)=", reference))])
@@ -120,7 +124,7 @@ variable "run_setup" {
 }
 
 variable "deletion_protection" {
-  description = "Refuse a destroy before it touches anything, and protect the store. Apply false first to destroy."
+  description = "Refuse to destroy the deployment or a pipeline, before anything is touched, and protect the store. Apply false first to do either."
   type        = bool
   default     = true
   nullable    = false
@@ -167,7 +171,6 @@ locals {
   # With the module's name in it, deployments of different names on one server keep their slots apart.
   pipeline_names = { for key in keys(var.pipelines) : key => replace("${var.name}_${key}", "-", "_") }
 
-  # What setup acts on.
   capture_settings = { for key, p in var.pipelines : key => merge(var.settings, p.settings, {
     NAME   = local.pipeline_names[key]
     TABLES = join(",", p.tables)
@@ -186,6 +189,12 @@ locals {
     { for url in local.overflow_urls : "ROWFERRY_OVERFLOW" => url },
     { for username in compact([try(var.kafka.username, null)]) : "KAFKA_USERNAME" => username },
   ) }
+
+  # Whatever setup records or acts on.
+  setup_triggers = { for key, variables in local.pipeline_variables : key => merge(local.capture_settings[key], var.secrets, {
+    STREAM   = variables.ROWFERRY_STREAM
+    OVERFLOW = lookup(variables, "ROWFERRY_OVERFLOW", "")
+  }) }
 
   # Only the admin function gets ADMIN_SOURCE, or the right to read it.
   secrets_of = {
@@ -211,7 +220,7 @@ locals {
     cleanup-is-near   = "SQL Server's cleanup may remove unread changes within a day."
   } : anchor => "${text} See ${var.alarms.runbook_url}#${anchor}" }
 
-  refuse_destroy = "echo Nothing was destroyed, because deletion_protection is on. Apply it as false first. && exit 1"
+  refuse_destroy = "echo No pipeline was destroyed, because deletion_protection is on. Apply it as false first. && exit 1"
 }
 
 output "pipeline_names" {

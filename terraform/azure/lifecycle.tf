@@ -1,4 +1,4 @@
-# The order of an apply is: apps, code, alarms, teardown, timer, setup, protection. A destroy goes backwards.
+# The order of an apply is: apps, code, alarms, teardown, timer, lock, setup, protection. A destroy goes backwards.
 # So a slot never exists without its timer, and after a failed teardown the alarms still do.
 
 # It is apart from setup, because Terraform skips this provisioner on a resource whose creation failed.
@@ -41,18 +41,58 @@ resource "terraform_data" "timer" {
   depends_on = [terraform_data.teardown, terraform_data.chunk_key]
 }
 
+# Terraform runs no provisioner of a module whose block is gone, so it would skip the teardown. It then
+# cannot delete this locked resource either, and stops before it has touched the timer or an alarm.
+# An identity without a role costs nothing and can do nothing.
+resource "azurerm_user_assigned_identity" "lock" {
+  for_each = var.pipelines
+
+  name                = "${var.name}-${each.key}-needs-its-module-block-for-teardown"
+  resource_group_name = local.group
+  location            = local.location
+  tags                = var.tags
+
+  provisioner "local-exec" {
+    interpreter = ["sh", "${path.module}/admin.sh"]
+    command     = "lock"
+    environment = { SUBSCRIPTION = split("/", self.id)[2], RESOURCE = self.id, LOCK = self.name }
+  }
+
+  provisioner "local-exec" {
+    when        = destroy
+    interpreter = ["sh", "${path.module}/admin.sh"]
+    command     = "unlock"
+    environment = { SUBSCRIPTION = split("/", self.id)[2], RESOURCE = self.id, LOCK = self.name }
+  }
+
+  depends_on = [terraform_data.timer, azurerm_management_lock.data]
+}
+
 resource "terraform_data" "setup" {
   for_each = { for key, pipeline in var.pipelines : key => pipeline if var.run_setup }
 
-  triggers_replace = [local.capture_settings[each.key], var.secrets, terraform_data.teardown[each.key].id]
+  triggers_replace = [local.setup_triggers[each.key], terraform_data.teardown[each.key].id]
 
   provisioner "local-exec" {
     interpreter = ["sh", "${path.module}/admin.sh"]
     command     = "setup"
-    environment = local.app_arguments["${each.key}-admin"]
+    environment = merge(local.app_arguments["${each.key}-admin"], { DEPLOYMENT = local.deployments[each.key] })
   }
 
-  depends_on = [terraform_data.timer]
+  depends_on = [azurerm_user_assigned_identity.lock]
+}
+
+resource "terraform_data" "pipeline_protection" {
+  for_each = var.pipelines
+
+  input = var.deletion_protection ? local.refuse_destroy : "exit 0"
+
+  provisioner "local-exec" {
+    when    = destroy
+    command = self.input
+  }
+
+  depends_on = [terraform_data.setup, azurerm_user_assigned_identity.lock]
 }
 
 # The account's lock would not stop Terraform, which owns it.
@@ -65,5 +105,5 @@ resource "terraform_data" "protection" {
     command = self.input
   }
 
-  depends_on = [terraform_data.setup, azurerm_management_lock.data, azurerm_application_insights_workbook.this]
+  depends_on = [terraform_data.pipeline_protection, azurerm_management_lock.data, azurerm_application_insights_workbook.this]
 }

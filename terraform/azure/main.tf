@@ -14,14 +14,17 @@ locals {
 
   disabled_functions = { poller = ["admin"], admin = ["poll", "snapshot", "chunk"] }
 
+  # An old instance may answer for a while after its settings have changed, and must not be the one that records them.
+  deployments = { for key, triggers in local.setup_triggers : key => sha256(jsonencode(triggers)) }
+
   app_settings = { for key, app in local.apps : key => merge(
     local.pipeline_variables[app.pipeline],
     local.secret_variables[app.trust],
     { for function in local.disabled_functions[app.trust] : "AzureWebJobs.${function}.Disabled" => "true" },
     { AZURE_CLIENT_ID = azurerm_user_assigned_identity.this[app.trust].client_id },
-    app.trust == "admin" ? {} : {
-      ROWFERRY_LINGER         = tostring(var.low_latency)
-      ROWFERRY_CHUNK_FUNCTION = "https://${app.name}.azurewebsites.net/api/chunk"
+    app.trust == "admin" ? { AZURE_DEPLOYMENT = local.deployments[app.pipeline] } : {
+      ROWFERRY_LINGER                         = tostring(var.low_latency)
+      ROWFERRY_CHUNK_FUNCTION                 = "https://${app.name}.azurewebsites.net/api/chunk"
     },
   ) }
 

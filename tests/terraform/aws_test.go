@@ -2,6 +2,7 @@ package terraform
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -30,13 +31,16 @@ const pipeline = "shop_orders"
 type deployment struct {
 	*testbed.Terraform
 	*account
-	db      *testbed.Database
-	config  aws.Config
-	secrets map[string]string
+	db                *testbed.Database
+	config            aws.Config
+	secrets, settings map[string]string
+	unprotected       bool
+	// last is the newest value in the stream.
+	last string
 }
 
 func deploy(t *testing.T) *deployment {
-	d := &deployment{Terraform: testbed.NewTerraform(t), db: testbed.NewDatabase(t), secrets: map[string]string{}}
+	d := &deployment{Terraform: testbed.NewTerraform(t), db: testbed.NewDatabase(t), secrets: map[string]string{}, settings: map[string]string{}}
 	bootstrap, archive := filepath.Join(t.TempDir(), "bootstrap"), filepath.Join(d.Dir, "rowferry-aws-amd64.zip")
 	testbed.Must(t, testbed.Build(t.Context(), "./functions/aws", bootstrap, "-ldflags=-s -w"))
 	if output, err := exec.CommandContext(t.Context(), testbed.Binary(t, "./infra/internal/appzip"), bootstrap, archive).CombinedOutput(); err != nil {
@@ -48,7 +52,7 @@ func deploy(t *testing.T) *deployment {
 	d.db.Exec(t, fmt.Sprintf(`CREATE TABLE orders (id int PRIMARY KEY, note text); CREATE TABLE customers (id int PRIMARY KEY);
 		INSERT INTO orders VALUES (1); INSERT INTO customers VALUES (7);
 		CREATE ROLE %[1]s LOGIN REPLICATION PASSWORD 'readers-password'; GRANT SELECT ON orders, customers TO %[1]s`, d.db.Name))
-	for setting, url := range map[string]string{"SOURCE": d.db.URLAs(d.db.Name, "readers-password"), "ADMIN_SOURCE": d.db.URL} {
+	for setting, url := range map[string]string{"SOURCE": d.db.URLAs(d.db.Name, "readers-password"), "ADMIN_SOURCE": d.db.URL, "COLUMN_MASK_SALT": "the-salt"} {
 		secret, err := secretsmanager.NewFromConfig(d.config).CreateSecret(t.Context(), &secretsmanager.CreateSecretInput{Name: &setting, SecretString: &url})
 		testbed.Must(t, err)
 		d.secrets[setting] = *secret.ARN
@@ -66,7 +70,7 @@ func (d *deployment) capture(tables ...string) {
 	if len(tables) > 0 {
 		pipelines["orders"] = map[string]any{"tables": tables}
 	}
-	text, _ := json.Marshal(map[string]any{"endpoint": d.URL, "secrets": d.secrets, "pipelines": pipelines})
+	text, _ := json.Marshal(map[string]any{"endpoint": d.URL, "secrets": d.secrets, "pipelines": pipelines, "settings": d.settings, "protected": !d.unprotected})
 	d.Write("terraform.tfvars.json", string(text))
 }
 
@@ -90,7 +94,7 @@ func (d *deployment) drain(t *testing.T) string {
 	})
 	var records []harness.Record
 	testbed.Must(t, kinesis.New(d.config, "shop").Tail(t.Context(), false, func(record events.Record) error {
-		records = append(records, harness.NewRecord(record))
+		records, d.last = append(records, harness.NewRecord(record)), string(record.Value)
 		return nil
 	}))
 	// A window that ends early on a busy machine reads a row again.
@@ -150,11 +154,16 @@ func TestTheAWSModuleFromApplyToTeardown(t *testing.T) {
 		testbed.Must(t, err)
 	}
 
-	t.Log("a new table is set up by the apply that adds it")
+	t.Log("a new table and a new column rule are set up by the apply that adds them")
+	d.settings["COLUMN_MASK_HASH_V2_SHA_256"] = "public.orders.note"
 	d.capture("public.orders", "public.customers")
 	d.Must(".", "terraform", append(apply, "-refresh=false")...)
-	if got := d.drain(t); got != moved+`, r customers {"id":7}` {
-		t.Errorf("the stream has %s", got)
+	if got := d.drain(t); !strings.HasPrefix(got, moved) || !strings.Contains(got, `r customers {"id":7}`) || bytes.Contains(read(t, d.Dir, "terraform.tfstate"), []byte("the-salt")) {
+		t.Errorf("the salt is in the state, or the stream has %s", got)
+	}
+	d.db.Exec(t, "UPDATE orders SET note = 'private'")
+	if d.drain(t); !strings.Contains(d.last, fmt.Sprintf("%x", sha256.Sum256([]byte("the-saltprivate")))) {
+		t.Errorf("the last event is %s", d.last)
 	}
 	policy := d.policy("shop-orders-snapshot-" + testbed.Region)
 
@@ -163,10 +172,28 @@ func TestTheAWSModuleFromApplyToTeardown(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 
+	t.Log("so it does when a pipeline leaves the map, and when the module's block is deleted")
+	refuses := func() {
+		t.Helper()
+		if output, err := d.Run(".", "terraform", append(apply, "-refresh=false")...); err == nil || !strings.Contains(output, "deletion_protection is on") ||
+			!d.scheduled() || len(d.slots(t)) != 1 || d.cloudWatch["shop-orders-no-runs"] == nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+	}
+	d.capture()
+	refuses()
+	whole := string(read(t, "testdata/moto.tf"))
+	d.Write("main.tf", whole[:strings.Index(whole, `module "rowferry"`)])
+	refuses()
+	d.Write("main.tf", whole)
+	d.unprotected = true
+	d.capture("public.orders", "public.customers")
+	d.Must(".", "terraform", append(apply, "-refresh=false")...)
+
 	t.Log("a pipeline that leaves the map is stopped and then torn down, and a teardown that fails says so")
 	d.locked(func() {
-		d.invoking = func(string, []byte) {
-			if d.scheduled() {
+		d.invoking = func(_ string, payload []byte) {
+			if bytes.Contains(payload, []byte("teardown")) && d.scheduled() {
 				t.Error("the schedule outlived the start of the teardown")
 			}
 		}

@@ -19,11 +19,16 @@ import (
 
 // standIns play the clouds' commands. The real curl runs, but reaches only the test's server.
 var standIns = map[string]string{
-	"gcloud": `echo the-key`,
+	"gcloud": `case "$*" in
+*" --no-temporary-hold") echo "${OBJECT##*/} unlock" >>"$CALLS" ;;
+*) echo the-key ;;
+esac`,
 	"az": `case "$*" in
 *" keys list "* | *" appsettings list "*) echo the-key ;;
 *" keys set "*) [ "$(cat)" = the-key ] && echo "$APP key" >>"$CALLS" ;;
 *" config-zip "*) [ -f "$PACKAGE" ] && echo "$APP code" >>"$CALLS" ;;
+"resource lock create "*) echo "$LOCK lock" >>"$CALLS" ;;
+"resource lock delete "*) echo "$LOCK unlock" >>"$CALLS" ;;
 functionapp*) echo "$APP $2" >>"$CALLS" ;;
 esac`,
 	"curl": `for argument; do
@@ -63,18 +68,21 @@ func withStandIns(t *testing.T, statuses ...int) (tf *testbed.Terraform, calls f
 	return tf, func(pipeline string) string {
 		var steps []string
 		for _, match := range regexp.MustCompile(`shop-`+pipeline+`-(\w+)\S* (\w+)`).FindAllStringSubmatch(string(read(t, log.Name())), -1) {
-			steps = append(steps, match[1]+" "+match[2])
+			steps = append(steps, strings.TrimPrefix(match[1]+" "+match[2], "needs "))
 		}
 		return strings.Join(steps, ", ")
 	}
 }
 
-// testdata/lifecycle.tftest.hcl makes two pipelines, pauses one, adds a table to it, removes the other, and destroys.
+// testdata/lifecycle.tftest.hcl makes two pipelines, pauses one, adds a table to it, removes the other, drops the overflow bucket, and destroys.
 func TestSetupAndTeardownRunWhenTheyShould(t *testing.T) {
 	t.Parallel()
 	for cloud, want := range map[string]map[string]string{
-		"gcp":   {"orders": "admin setup, admin setup, admin teardown", "audit": "admin setup, admin teardown"},
-		"azure": {"orders": "poller key, poller start, admin setup, admin setup, poller stop, admin teardown", "audit": "poller key, poller start, admin setup, poller stop, admin teardown"},
+		"gcp": {"orders": "admin setup, admin setup, admin setup, unlock, admin teardown", "audit": "admin setup, unlock, admin teardown"},
+		"azure": {
+			"orders": "poller key, poller start, lock, admin setup, admin setup, admin setup, unlock, poller stop, admin teardown",
+			"audit":  "poller key, poller start, lock, admin setup, unlock, poller stop, admin teardown",
+		},
 	} {
 		t.Run(cloud, func(t *testing.T) {
 			tf, calls := withStandIns(t, http.StatusOK)
@@ -89,6 +97,22 @@ func TestSetupAndTeardownRunWhenTheyShould(t *testing.T) {
 			}
 			checkFirstState(t, output)
 		})
+	}
+}
+
+func TestAProtectedPipelineStaysWhenItsKeyChanges(t *testing.T) {
+	t.Parallel()
+	for _, cloud := range []string{"azure", "gcp"} {
+		tf, calls := withStandIns(t, http.StatusOK)
+		module, runs := "terraform/"+cloud, ""
+		for _, key := range []string{"orders", "audit"} {
+			runs += fmt.Sprintf("run %q {\n variables {\n deletion_protection = true\n pipelines = { %[1]s = { tables = [\"public.orders\"] } }\n }\n}\n", key)
+		}
+		tf.Write(module+"/lifecycle/main.tftest.hcl", string(read(t, "testdata", cloud+".tftest.hcl"))+runs)
+		output, _ := tf.Run(module, "terraform", "test", "-test-directory=lifecycle")
+		if got := calls("orders"); !strings.Contains(output, `run "audit"... fail`) || !strings.Contains(output, "deletion_protection is on") || !strings.HasSuffix(got, "admin setup") {
+			t.Errorf("on %s, the pipeline had: %s\n%s", cloud, got, output)
+		}
 	}
 }
 

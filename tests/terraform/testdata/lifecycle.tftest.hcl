@@ -16,3 +16,10 @@ run "one_gains_a_table_and_the_other_goes" {
     pipelines = { orders = { tables = ["public.orders", "public.customers"] } }
   }
 }
+
+run "the_overflow_goes" {
+  variables {
+    pipelines     = { orders = { tables = ["public.orders", "public.customers"] } }
+    overflow_days = null
+  }
+}

@@ -10,6 +10,14 @@ variable "pipelines" {
   type = any
 }
 
+variable "protected" {
+  type = bool
+}
+
+variable "settings" {
+  type = map(string)
+}
+
 provider "aws" {
   region                      = "us-east-1"
   access_key                  = "owner"
@@ -43,5 +51,8 @@ module "rowferry" {
   secrets       = var.secrets
   pipelines     = var.pipelines
   overflow_days = 1
+  settings      = var.settings
   alarms        = { channels = ["arn:aws:sns:us-east-1:123456789012:on-call"], databases = ["shop"] }
+
+  deletion_protection = var.protected
 }

@@ -26,7 +26,7 @@ func (r *Run) guard(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if backlog.Owner.Exists && backlog.Owner.markedByAnother(&current) {
+	if owner := backlog.Owner; owner.Exists && owner.Described && owner.markedByAnother(&current) { // A read names any other mismatch.
 		return &GapError{Reason: foreignLog, Elsewhere: true, NeedsPerson: true}
 	}
 	retained := measured(current.Activity.Retained, backlog.Retained, time.Now())

@@ -75,7 +75,7 @@ func (o Owner) checkDigest(s *settings.Settings, attended bool) error {
 	case !o.Exists:
 	case o.Settings != "" && o.Settings != s.Record().Digest():
 		return settings.Errorf(lost+" that was set up with other settings. Check ROWFERRY_STATE. If the state is lost, use the tables, stream and event settings that the pipeline had; "+
-			"to start afresh, run `rowferry teardown --drop-adopted`", s.Name)
+			"to give the log to a pipeline with these, run `rowferry recover --take-over`", s.Name)
 	case o.Settings == "" && s.DefaultStream && !attended:
 		return settings.Errorf(lost+", whose changes would go to a local file. Set the pipeline's ROWFERRY_STATE and ROWFERRY_STREAM, or run `rowferry setup` to take it over", s.Name)
 	}

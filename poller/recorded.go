@@ -21,6 +21,18 @@ func CheckSettings(ctx context.Context, store Store, s *settings.Settings) error
 	return current.CheckSettings(s)
 }
 
+// CheckReader is CheckSettings for a process that only reads the stream. Of a stream for each topic, it may name one.
+func CheckReader(ctx context.Context, store Store, s *settings.Settings) error {
+	current, err := NewLedger(store, s.Name).Load(ctx)
+	if err != nil {
+		return err
+	}
+	if !s.DefaultStream && strings.Contains(current.Settings["STREAM"], "{topic}") {
+		current.Settings["STREAM"] = s.Record()["STREAM"]
+	}
+	return current.CheckSettings(s)
+}
+
 func (p *Pipeline) checkSettings(current *state.State) error {
 	if p.SettingsErr != nil {
 		return p.SettingsErr

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,7 +30,7 @@ func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *capture
 		m.name, publication = c.Slot, c.Publication
 	}
 	if err := db.Read(ctx, m, pg.Query(serverSQL), pg.Query(slotSQL, m.name), pg.Query(commentSQL, publication)); err != nil {
-		return nil, fmt.Errorf("inspecting the replication slot: %w", err)
+		return nil, fmt.Errorf("measuring the replication slot: %w", err)
 	}
 	return m, nil
 }
@@ -83,4 +84,12 @@ func (s *Source) Mark(ctx context.Context, mark poller.Mark) error {
 		return &poller.MarkDeniedError{SQL: sql}
 	}
 	return err
+}
+
+// unmark is for a publication that stays. A user who may not change its comment has left no mark in it.
+func (s *Source) unmark(ctx context.Context) error {
+	if err := s.Mark(ctx, poller.Mark{}); !errors.As(err, new(*poller.MarkDeniedError)) {
+		return err
+	}
+	return nil
 }

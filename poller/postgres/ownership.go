@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/rowferry/rowferry/poller"
@@ -82,18 +81,17 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 		}
 	default:
 		out.Warn(fmt.Sprintf("the replication slot %s stays, because setup did not make it. Unless something reads it, it will fill the database's disk: drop it with `rowferry teardown --drop-adopted`", c.Slot))
-		return nil
+		if ours {
+			return nil // The mark keeps a later teardown from taking the slot for setup's.
+		}
+		return s.unmark(ctx)
 	}
 	drop := "DROP PUBLICATION IF EXISTS " + pg.Identifier(c.Publication)
 	if ours {
 		return s.alterPublication(ctx, []string{drop})
 	}
-	if st.Publication == nil {
-		return nil
+	if st.Publication != nil {
+		out.Warn("the publication stays, because setup did not make it. To remove it: " + drop)
 	}
-	out.Warn("the publication stays, because setup did not make it. To remove it: " + drop)
-	if err := s.Mark(ctx, poller.Mark{}); !errors.As(err, new(*poller.MarkDeniedError)) {
-		return err
-	}
-	return nil
+	return s.unmark(ctx)
 }

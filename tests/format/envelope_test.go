@@ -65,7 +65,7 @@ func TestHeartbeatsKeepTheirInterval(t *testing.T) {
 	topic := func(r harness.Record) string { return r.Topic + " " + string(r.Key) }
 	want(t, r.after(), topic, `__debezium-heartbeat.shop {"serverName":"shop"}`)
 	want(t, r.after(), topic)
-	r.Set("HEARTBEAT_INTERVAL_MS=1", "TOPIC_HEARTBEAT_PREFIX=pulse")
+	r.Change("HEARTBEAT_INTERVAL_MS=1", "TOPIC_HEARTBEAT_PREFIX=pulse")
 	want(t, r.after()[:1], topic, `pulse.shop {"serverName":"shop"}`)
 }
 
@@ -75,7 +75,7 @@ func TestSkippedOperationsAreLeftOut(t *testing.T) {
 	const all = `INSERT INTO t VALUES (1); UPDATE t SET note = 'a'; DELETE FROM t; TRUNCATE t`
 	op := func(r harness.Record) string { return string(r.Event.Op) + "." }
 	want(t, r.after(all), op, "c.", "d.", ".")
-	r.Set("SKIPPED_OPERATIONS=c,d")
+	r.Change("SKIPPED_OPERATIONS=c,d")
 	want(t, r.after(all), op, "u.", "t.")
 }
 
@@ -106,7 +106,7 @@ func TestTransactionMetadataCountsOnWhenResumedInTheMiddle(t *testing.T) {
 	r.exec(`INSERT INTO t VALUES (1, 1); UPDATE t SET id = 2; TRUNCATE t; INSERT INTO t VALUES (3, 'NaN'), (4, 4)`)
 	r.Fails(1, "poll", "ROWFERRY_DECIMAL_HANDLING_MODE")
 	want(t, r.Records(), transactionOf, beginMarker, "c t 1 1", "d t 2 2", "c t 3 3", "t t 4 4")
-	r.Set("DECIMAL_HANDLING_MODE=")
+	r.Change("DECIMAL_HANDLING_MODE=")
 	want(t, r.after()[5:], transactionOf, "c t 5 5", "c t 6 6",
 		`shop.transaction {"status":"END","event_count":6,"data_collections":[{"data_collection":"public.t","event_count":6}]}`)
 }

@@ -62,8 +62,9 @@ func TestMessageKeyColumnsChooseTheKey(t *testing.T) {
 		`c{"b":null,"a":2}`, `u{"b":null,"a":2}`, `d{"b":null,"a":2}`, `c{"b":null,"a":3}`, `c{"id":1}`)
 	r.wantNoWarning()
 
-	r.Set(`MESSAGE_KEY_COLUMNS=public.t:c,a`)
-	want(t, r.after(`UPDATE t SET id = 3`, `ALTER TABLE t RENAME b TO c`, `UPDATE t SET id = 4`), key, `u{"b":null,"a":3}`, `u{"c":null,"a":3}`)
+	r.exec(`UPDATE t SET id = 3`, `ALTER TABLE t RENAME b TO c`, `UPDATE t SET id = 4`)
+	r.Change(`MESSAGE_KEY_COLUMNS=public.t:c,a`)
+	want(t, r.after(), key, `u{"b":null,"a":3}`, `u{"c":null,"a":3}`)
 	r.Set(`MESSAGE_KEY_COLUMNS=public.t:typo,a`)
 	r.setUp().wantWarning("typo, which matches no column of public.t")
 }

@@ -23,7 +23,7 @@ func TestAnEventTooLargeFailsTheRunOrOverflows(t *testing.T) {
 	if o := r.Fails(1, "poll", "public.t", hashed(secret), "1200", "ROWFERRY_OVERFLOW"); strings.Contains(o.Stderr, secret) || len(r.Records()) > 0 {
 		t.Fatalf("something got out: %s", o.Stderr)
 	}
-	r.Set("OVERFLOW=s3://large/events").Fails(1, "poll", "large")
+	r.Change("OVERFLOW=s3://large/events").Fails(1, "poll", "large")
 
 	follow := func(record harness.Record, op events.Op, open events.Opener) {
 		t.Helper()
@@ -44,7 +44,7 @@ func TestAnEventTooLargeFailsTheRunOrOverflows(t *testing.T) {
 	want(t, records[1:], newRow, key[:len(key)-1]+`,"secret":"*","body":"small"}`)
 
 	folder := filepath.Join(r.Dir, "over flow")
-	r.Set("OVERFLOW=file://"+folder, "SCHEMAS_ENABLE=true")
+	r.Change("OVERFLOW=file://"+folder, "SCHEMAS_ENABLE=true")
 	follow(r.after(`UPDATE t SET body = repeat('x', 1200000)`)[0], events.OpUpdate, events.FileOpener(folder))
 	follow(r.snapshot("public.t")[0], events.OpRead, events.FileOpener(folder))
 	r.wantNoLeak()

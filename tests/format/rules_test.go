@@ -86,7 +86,7 @@ func TestARetypedColumnStopsTheRunInsteadOfEscapingItsMask(t *testing.T) {
 	r := start(t, notes, "COLUMN_MASK_WITH_3_CHARS=public.t.note")
 	r.exec(`ALTER TABLE t ALTER note TYPE jsonb USING NULL; INSERT INTO t VALUES (1, '"hunter2"')`)
 	r.Fails(2, "poll", "cannot apply to its type")
-	r.Set("COLUMN_MASK_WITH_3_CHARS=", "COLUMN_EXCLUDE_LIST=public.t.note")
+	r.Change("COLUMN_MASK_WITH_3_CHARS=", "COLUMN_EXCLUDE_LIST=public.t.note")
 	want(t, r.after(), newRow, `{"id":1}`)
 }
 
@@ -94,7 +94,8 @@ func TestAMisspeltRuleStopsASnapshotOfAQuietDatabase(t *testing.T) {
 	t.Parallel()
 	r := prepareOn(t, testbed.NewPostgres(t, testbed.PostgresOptions{}).NewDatabase(t), notes+`INSERT INTO t VALUES (1, 'hunter2')`).setUp()
 	r.after()
-	r.Set("COLUMN_MASK_WITH_3_CHARS=public.t.nite").Fails(2, "snapshot public.t", "matches no column")
+	r.Set("COLUMN_MASK_WITH_3_CHARS=public.t.nite").Fails(2, "snapshot public.t", "ROWFERRY_COLUMN_MASK_WITH_3_CHARS")
+	r.Fails(2, "setup", "matches no column")
 	r.wantNoLeak()
 }
 
@@ -135,7 +136,7 @@ func TestHiddenColumnsStayHiddenThroughSchemaChanges(t *testing.T) {
 			if !strings.Contains(c.row, "***") {
 				r.wantWarning("may be the hidden public.t.secret")
 			}
-			r.Set("COLUMN_TRUNCATE_TO_99_CHARS=")
+			r.Set("COLUMN_TRUNCATE_TO_99_CHARS=", "COLUMN_REVEAL_LIST=public.t.note")
 			r.setUp().snapshot("public.*")
 			r.wantNoLeak()
 		})
@@ -152,6 +153,7 @@ func TestARenamedColumnStaysHiddenThroughRecovery(t *testing.T) {
 func TestAnUpdatedRuleCoversTheBacklogUnderTheOldName(t *testing.T) {
 	t.Parallel()
 	r := start(t, notes, "COLUMN_EXCLUDE_LIST=public.t.note")
-	r.Set("COLUMN_EXCLUDE_LIST=public.t.remark")
-	want(t, r.after(`INSERT INTO t VALUES (1, 'hunter2')`, `ALTER TABLE t RENAME note TO remark; ALTER TABLE t ADD note text`), newRow, `{"id":1}`)
+	r.exec(`INSERT INTO t VALUES (1, 'hunter2')`, `ALTER TABLE t RENAME note TO remark; ALTER TABLE t ADD note text`)
+	r.Change("COLUMN_EXCLUDE_LIST=public.t.remark", "COLUMN_REVEAL_LIST=public.t.note")
+	want(t, r.after(), newRow, `{"id":1}`)
 }

@@ -76,16 +76,16 @@ func TestEventSamplesAreTrue(t *testing.T) {
 	sampleRecords(t, records, "create", "update", "key-change-delete", "", "key-change-create", "delete", "tombstone", "truncate", "outbox")
 	sample(t, "shape", r.stored(events.ShapeKey(r.Name, records[0].Event.Source.SchemaVersion)))
 
-	r.Set("SCHEMAS_ENABLE=true")
+	r.Change("SCHEMAS_ENABLE=true")
 	sampleRecords(t, r.after(insert), "with-schema")
-	r.Set("SCHEMAS_ENABLE=")
+	r.Change("SCHEMAS_ENABLE=")
 	sampleRecords(t, r.snapshot("public.boats"), "snapshot-read")
 	sample(t, "finished-snapshots", r.stored(events.SnapshotsKey(r.Name, "public", "boats")))
-	r.Set("UNWRAP_TABLES=public.boats", "UNWRAP_ADD_FIELDS=op,position")
+	r.Change("UNWRAP_TABLES=public.boats", "UNWRAP_ADD_FIELDS=op,position")
 	sampleRecords(t, r.after(`UPDATE boats SET fare = 14`), "flattened")
-	r.Set("UNWRAP_TABLES=", "PROVIDE_TRANSACTION_METADATA=true")
+	r.Change("UNWRAP_TABLES=", "PROVIDE_TRANSACTION_METADATA=true")
 	sampleRecords(t, r.after(`UPDATE boats SET fare = 15`), "transaction-begin", "transaction-event", "transaction-end")
-	r.Set("HEARTBEAT_INTERVAL_MS=3600000")
+	r.Change("HEARTBEAT_INTERVAL_MS=3600000")
 	sampleRecords(t, r.after(), "heartbeat")
 }
 

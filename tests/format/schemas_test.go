@@ -108,7 +108,7 @@ func TestEveryKindOfMessageFitsItsSchema(t *testing.T) {
 	if got != "shop.public.t.Key shop.public.t.Envelope 2 shop.public.t.Value io.debezium.connector.postgresql.Source event.block\n" {
 		t.Errorf("the schemas are named %s", got)
 	}
-	r.Set("KEY_SCHEMAS_ENABLE=false", "PROVIDE_TRANSACTION_METADATA=", "HEARTBEAT_INTERVAL_MS=")
+	r.Change("KEY_SCHEMAS_ENABLE=false", "PROVIDE_TRANSACTION_METADATA=", "HEARTBEAT_INTERVAL_MS=")
 	want(t, r.after(`INSERT INTO t VALUES (4, 'd')`), change, `c {"id":4} - {"id":4,"note":"d","secret":"***"}`)
 }
 

@@ -32,7 +32,7 @@ func TestPlaceholderModeWarnsOfAKeyChange(t *testing.T) {
 	r := start(t, documents, "UNAVAILABLE_VALUE_MODE=placeholder")
 	want(t, r.after(`UPDATE t SET n = 1`), newRow, `{"id":1,"n":1,"body":`+placeholder+`}`)
 	r.wantNoWarning()
-	r.Set("UNAVAILABLE_VALUE_PLACEHOLDER=hex:3f3f")
+	r.Change("UNAVAILABLE_VALUE_PLACEHOLDER=hex:3f3f")
 	want(t, r.after(`UPDATE t SET id = 2`), newRow, "", `{"id":2,"n":1,"body":"??"}`)
 	r.wantWarning("no consumer can fill in")
 }

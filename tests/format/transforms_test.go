@@ -20,10 +20,10 @@ func TestFlatteningHandlesDeletesInEveryMode(t *testing.T) {
 		"": {live, deleted}, "rewrite-with-tombstone": {live, deleted, tombstone},
 		"tombstone": {plain, tombstone}, "delete-to-tombstone": {plain, tombstone}, "drop": {plain},
 	} {
-		r.Set("UNWRAP_DELETE_TOMBSTONE_HANDLING_MODE=" + mode)
+		r.Change("UNWRAP_DELETE_TOMBSTONE_HANDLING_MODE=" + mode)
 		want(t, r.after(life), change, lines...)
 	}
-	r.Set("UNWRAP_DELETE_TOMBSTONE_HANDLING_MODE=tombstone", "SCHEMAS_ENABLE=true")
+	r.Change("UNWRAP_DELETE_TOMBSTONE_HANDLING_MODE=tombstone", "SCHEMAS_ENABLE=true")
 	records := r.after(life)
 	if checkSchemas(t, records); decode[wrapped](t, records[1].Value).Schema == nil {
 		t.Error("the null value lost its schema")
@@ -44,7 +44,7 @@ func TestFlatteningIsChosenByTableAndAddsFields(t *testing.T) {
 		`shop.public.t {"id":1} {"id":1,"note":"a b","__deleted":"false","__op":"c","__source_schema":"public","__from":"t","__total_order":null} map[h_op:c]`)
 	want(t, records[1:], change, `c {"id":1} - {"id":1,"note":"a b"}`)
 
-	r.Set("UNWRAP_ADD_FIELDS=op", "UNWRAP_ADD_HEADERS=", "UNWRAP_ROUTE_BY_FIELD=note")
+	r.Change("UNWRAP_ADD_FIELDS=op", "UNWRAP_ADD_HEADERS=", "UNWRAP_ROUTE_BY_FIELD=note")
 	want(t, r.snapshot("public.t"), message, `a_b {"id":1} {"id":1,"note":"a b","__deleted":"false","__op":"r"}`)
 	r.exec(`DELETE FROM t`)
 	r.Fails(1, "poll", "picks the topic")
@@ -59,17 +59,17 @@ func TestTheOutboxRoutesInsertsOnly(t *testing.T) {
 	want(t, r.after(send), message, `outbox.event.boat "b7" "{\"a\": 1}" map[id:1]`, `outbox.event.boat null null map[id:2]`)
 	r.wantNoWarning()
 
-	r.Set("OUTBOX_TABLE_EXPAND_JSON_PAYLOAD=true", "OUTBOX_TABLE_FIELDS_ADDITIONAL_PLACEMENT=kind:header:type,kind:envelope",
+	r.Change("OUTBOX_TABLE_EXPAND_JSON_PAYLOAD=true", "OUTBOX_TABLE_FIELDS_ADDITIONAL_PLACEMENT=kind:header:type,kind:envelope",
 		"OUTBOX_ROUTE_TOPIC_REPLACEMENT=${routedByValue}s", "OUTBOX_TABLE_FIELD_EVENT_KEY=id")
 	const first = `boats 1 {"payload":{"a":1},"kind":"sold"} map[id:1 type:sold]`
 	want(t, r.after(send), message, first, `boats 2 {"payload":null,"kind":null} map[id:2]`)
-	r.Set("OUTBOX_ROUTE_TOMBSTONE_ON_EMPTY_PAYLOAD=true")
+	r.Change("OUTBOX_ROUTE_TOMBSTONE_ON_EMPTY_PAYLOAD=true")
 	want(t, r.after(send), message, first, `boats 2 null map[id:2]`)
 
 	r.after(`INSERT INTO outbox VALUES (1, 'boat')`)
 	r.exec(`UPDATE outbox SET kind = 'x'`)
-	r.Set("OUTBOX_TABLE_OP_INVALID_BEHAVIOR=fatal").Fails(1, "poll", "an outbox row was updated")
-	r.Set("OUTBOX_TABLE_OP_INVALID_BEHAVIOR=")
+	r.Change("OUTBOX_TABLE_OP_INVALID_BEHAVIOR=fatal").Fails(1, "poll", "an outbox row was updated")
+	r.Change("OUTBOX_TABLE_OP_INVALID_BEHAVIOR=")
 	want(t, r.after(), message)
 	r.wantWarning("only inserts are published")
 	r.Set("OUTBOX_ROUTE_BY_FIELD=nothing").Fails(2, "setup", "nothing")

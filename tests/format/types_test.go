@@ -146,7 +146,7 @@ func TestAValueThatAModeCannotCarryFailsTheRunAndIsNotLost(t *testing.T) {
 	if o := r.Fails(1, "poll", "public.t", `column "at"`, "at position", "ROWFERRY_TIME_PRECISION_MODE"); strings.Contains(o.Stderr, "2999-") {
 		t.Errorf("the error shows the value: %s", o.Stderr)
 	}
-	r.Set("TIME_PRECISION_MODE=")
+	r.Change("TIME_PRECISION_MODE=")
 	want(t, r.after(), newRow, `{"id":1,"at":"2999-01-01T00:00:00Z"}`)
 }
 

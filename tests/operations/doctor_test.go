@@ -176,7 +176,7 @@ func TestDoctorCuresTheStreamAndTheStore(t *testing.T) {
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(3, "events"))
 	testbed.Must(t, err)
 	t.Cleanup(cluster.Close)
-	p.Set("STREAM=kafka://" + cluster.ListenAddrs()[0] + "/events")
+	p.Change("STREAM=kafka://" + cluster.ListenAddrs()[0] + "/events")
 	testbed.Must(t, poller.Swap(t.Context(), p.Store, p.Name+"/lanes", func([]byte) ([]byte, error) { return []byte(`{"events":2}`), nil }))
 	cure(p, db, "stream-repartitioned", fault, nil)
 }

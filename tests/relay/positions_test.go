@@ -78,7 +78,7 @@ func TestPositionsDoNotDependOnFiltersOrOnTheRunThatReadsThem(t *testing.T) {
 
 	db.Exec(t, "SELECT pg_drop_replication_slot($1), pg_copy_logical_replication_slot($2, $1)", db.Name, db.Name+"_kept")
 	p.EditState(func(state map[string]any) { state["position"] = saved["position"] })
-	if again := expect(p.Set("SKIPPED_OPERATIONS=d"), `c t {"id":0}`, `c t {"id":1}`, `c u {"id":2}`)[2].Event.Source.Position; again != first {
+	if again := expect(p.Change("SKIPPED_OPERATIONS=d"), `c t {"id":0}`, `c t {"id":1}`, `c u {"id":2}`)[2].Event.Source.Position; again != first {
 		t.Errorf("the change came at %s, and then at %s", first, again)
 	}
 }

@@ -120,9 +120,9 @@ func TestAWorkerRefusesWhatItCannotTrust(t *testing.T) {
 	var answers [][]byte
 	w.Export(w.LambdaFleet(1, func(task []byte, run harness.Worker) ([]byte, error) {
 		if answers == nil {
-			w.EditState(func(state map[string]any) { state["format"] = 2 })
+			w.EditState(func(state map[string]any) { state["format"] = 99 })
 			answer, _ := run(task)
-			w.EditState(func(state map[string]any) { state["format"] = 1 })
+			w.EditState(func(state map[string]any) { state["format"] = 2 })
 			answers = append(answers, answer)
 			return answer, nil
 		}
@@ -131,7 +131,7 @@ func TestAWorkerRefusesWhatItCannotTrust(t *testing.T) {
 	w.Run("snapshot", "public.accounts")
 	w.ExpireLease()
 	w.Check()
-	if !slices.ContainsFunc(answers, func(answer []byte) bool { return bytes.Contains(answer, []byte("format 2")) }) {
+	if !slices.ContainsFunc(answers, func(answer []byte) bool { return bytes.Contains(answer, []byte("format 99")) }) {
 		t.Errorf("%s", answers)
 	}
 	if !w.Must("snapshot", "public.accounts", "--chunk-function", "absent", "--budget", "3s").Warns("Lambda function absent does not exist") {

@@ -36,7 +36,7 @@ func TestFinishedSnapshotsAreRecordedSoThatAConsumerCanSweep(t *testing.T) {
 	p, db := harness.OnPostgres(t, numbers, "CHUNK_ROWS=100")
 	p.Ready()
 	db.Exec(t, "DELETE FROM t WHERE id > 5")
-	p.Set("SKIPPED_OPERATIONS=d").Drain() // The consumer misses these.
+	p.Change("SKIPPED_OPERATIONS=d").Drain() // The consumer misses these.
 	p.Must("snapshot", "PUBLIC.T", "--where", "id = 2 OR id = 4 -- some", "--wait")
 	expect(p, `r {"id":2,"n":0}`, `r {"id":4,"n":0}`)
 	p.Must("snapshot", "public.t", "--wait")
@@ -103,8 +103,9 @@ func TestAChunkThatKeepsFailingFailsItsSnapshotAlone(t *testing.T) {
 	if outcome := p.Must("poll"); outcome.Events != 1 || !outcome.Warns("public.u failed") || outcome.Snapshots[0].Status != "failed" {
 		t.Fatal(outcome.Stdout)
 	}
-	p.Set("DECIMAL_HANDLING_MODE=string").Must("snapshot", "public.u", "--resume", "--wait")
-	expect(p, `u {"id":1,"n":1}`, `r {"id":2,"amount":"NAN"}`)
+	db.Exec(t, "UPDATE u SET amount = 2 WHERE id = 2")
+	p.Must("snapshot", "public.u", "--resume", "--wait")
+	expect(p, `u {"id":1,"n":1}`, `u {"id":2,"amount":"AMg="}`, `r {"id":2,"amount":"AMg="}`)
 }
 
 func TestALockedTableHoldsUpNeitherTheStreamNorItsWriters(t *testing.T) {

@@ -33,6 +33,8 @@ type fixture struct {
 	// Restore rebuilds the database as it was at the checkpoint, and Backlog adds what is in no dump.
 	Restore []string `json:"restore"`
 	Backlog []string `json:"backlog,omitempty"`
+	// Warehouse rebuilds one in Postgres.
+	Warehouse []string `json:"warehouse,omitempty"`
 	// Facts are what the state says of its server, which no restore brings back. The new server's take their place.
 	Facts map[string]string `json:"facts,omitempty"`
 

@@ -74,8 +74,9 @@ func (r *recording) skip() {
 	aws := testbed.NewAWS(r.T, testbed.AWSOptions{})
 	testbed.Must(r.T, aws.Kinesis.CreateStream(r.T.Context(), testbed.KinesisStream{Name: pipelineName}))
 	aws.Kinesis.SetFaults(testbed.KinesisFaults{Invalid: func(testbed.KinesisRecord) bool { return true }})
-	failed := r.Export(aws.Variables()...).Fails(1, "poll --stream kinesis://"+pipelineName)
+	failed := r.Export(aws.Variables()...).Change("SNAPSHOT=never", "STREAM=kinesis://"+pipelineName).Fails(1, "poll")
 	r.Must("skip", skipHint.FindStringSubmatch(failed.Stderr)[1])
+	r.Change("STREAM=file://" + r.StreamFile()).Set("SNAPSHOT=")
 }
 
 // describeSource notes the database as it is, with changes that no run has seen.
@@ -94,8 +95,26 @@ func (r *recording) describeSource() {
 func (r *recording) killInAWindow() {
 	r.skip()
 	r.Drain()
-	r.Must("poll", "--stream", toEventHubs(r.Pipeline, 4)) // A file has no lanes to remember.
 	r.db.exec(fmt.Sprint("DELETE FROM items WHERE id = ", poisonID))
+	r.killASnapshot()
+	write(r.T, r.StreamFile(), read(r.T, r.StreamFile())+`{"topic":"shop.torn`)
+	r.describeSource()
+}
+
+// applyHalfASnapshot leaves a trigger log, a state and a warehouse that are all in the middle of their work.
+func (r *recording) applyHalfASnapshot() {
+	if !r.db.triggers {
+		r.T.Skip("it is for a trigger log")
+	}
+	w := postgresWarehouse(r.db.t)
+	r.Settings = append(r.Settings, "WAREHOUSE_SCHEMA=mart")
+	r.killASnapshot()
+	r.Set("WAREHOUSE_SCHEMA=mart", "WAREHOUSE="+w.url).Must("apply", "--once")
+	r.Warehouse = w.dump()
+	r.describeSource()
+}
+
+func (r *recording) killASnapshot() {
 	run := r.Start("snapshot", r.db.schema+".items", "--snapshot-rows-per-second", "4", "--snapshot-window", "1s")
 	harness.Eventually(r.T, "a second window is open", func() bool {
 		state := r.State()
@@ -103,8 +122,6 @@ func (r *recording) killInAWindow() {
 	})
 	testbed.Must(r.T, run.Process.Kill())
 	run.Finish()
-	write(r.T, r.StreamFile(), read(r.T, r.StreamFile())+`{"topic":"shop.torn`)
-	r.describeSource()
 }
 
 func TestRecord(t *testing.T) {
@@ -117,6 +134,7 @@ func TestRecord(t *testing.T) {
 	for engine, open := range engines {
 		for situation, stage := range map[string]func(*recording){
 			"killed": (*recording).killInAWindow,
+			"whole":  (*recording).applyHalfASnapshot,
 			"gap": func(r *recording) {
 				r.describeSource()
 				r.db.loseLog()

@@ -75,7 +75,7 @@ func (in *Invocation) checkIfKnown(ctx context.Context) error {
 		store, err = in.openStore(ctx)
 	}
 	if err == nil {
-		err = errors.Join(poller.CheckSettings(ctx, store, in.Settings), store.Close())
+		err = errors.Join(poller.CheckReader(ctx, store, in.Settings), store.Close())
 	}
 	if err == nil || isSettingsError(err) {
 		return err

@@ -78,6 +78,13 @@ func (p *Pipeline) Set(settings ...string) *Pipeline {
 	return p
 }
 
+// Change is Set for the settings that setup must record.
+func (p *Pipeline) Change(settings ...string) *Pipeline {
+	p.T.Helper()
+	p.Set(settings...).Must("setup")
+	return p
+}
+
 // Variables are the pipeline's environment, as NAME=value.
 func (p *Pipeline) Variables() []string { return slices.Clone(p.variables) }
 

@@ -134,7 +134,7 @@ func overflowSecretsAndTail(t *testing.T) {
 
 	db.Exec(t, "INSERT INTO t VALUES (1, repeat('~', 10000000))")
 	p.Change("OVERFLOW=gs://other").Fails(1, "poll", "bucket other", "roles/storage.objectUser")
-	pointer := p.Next()[0]
+	pointer := p.Change("OVERFLOW=gs://large/cdc").Next()[0]
 	if overflow := pointer.Event.Overflow; overflow == nil || !strings.HasPrefix(overflow.URL, "gs://large/cdc/"+p.Name+"/") || uploaded.Load() != 10_000_000 {
 		t.Fatalf("%s, after an upload of %d characters", pointer.Value, uploaded.Load())
 	}

@@ -45,9 +45,12 @@ type heldStep struct {
 	xid        uint32
 	start, end int   // in data
 	missing    []int // the columns to read again
-	// fields are those that the result of its query must have: the missing columns, and then the key.
+	// fields are those that the result of its query must have: the missing columns, the key, and perhaps walEnd.
 	fields []pgconn.FieldDescription
 }
+
+// walEnd is the field that says how far the log had come when a value was read.
+var walEnd = pgconn.FieldDescription{DataTypeOID: 3220, TypeModifier: -1}
 
 func (d *decoder) hold(ctx context.Context, s step, data []byte, missing []int) error {
 	h := &d.held
@@ -107,6 +110,11 @@ func (d *decoder) applyReading(ctx context.Context, steps []heldStep) ([]heldSte
 		}
 		if !expected {
 			return pg.ErrChanged
+		}
+		if row != nil && steps[0].fields[len(row)-1] == walEnd {
+			if failure = d.claimRead(ctx, row[len(row)-1]); failure != nil {
+				return failure
+			}
 		}
 		if failure = d.applyHeld(ctx, steps[0], row[:min(len(row), len(steps[0].missing))]); failure == nil {
 			steps = steps[1:]
@@ -252,6 +260,9 @@ func (rs *relations) reselect(s *heldStep, row []envelope.Value) (reselect pg.St
 		field := pgconn.FieldDescription{TableOID: uint32(tableID), TableAttributeNumber: uint16(now.Number)}
 		field.DataTypeOID, field.TypeModifier = rs.catalog.BaseType(now.TypeID), rs.catalog.BaseModifier(now.ColumnType)
 		s.fields = append(s.fields, field)
+	}
+	if rs.readsAhead() {
+		names, s.fields = append(names, "pg_catalog.pg_current_wal_flush_lsn()"), append(s.fields, walEnd)
 	}
 	reselect.SQL = fmt.Sprintf("SELECT %s FROM %s WHERE %s LIMIT 1", strings.Join(names, ", "), r.Current.From(), strings.Join(conditions, " AND "))
 	return reselect

@@ -146,12 +146,33 @@ func (r *reader) claim(ctx context.Context, commit pg.LSN) error {
 	return r.run.Save(ctx)
 }
 
+// claimRead is claim for a value that a query read when the log ended at flushed. It claims
+// ahead, since the log may move between any two such queries.
+func (r *reader) claimRead(ctx context.Context, flushed []byte) error {
+	var end pg.LSN
+	if err := end.UnmarshalText(flushed); err != nil {
+		return err
+	}
+	if r.reached = max(r.reached, end); r.reached <= r.Reach {
+		return nil
+	}
+	r.Reach = r.reached + lingerReach
+	r.describe()
+	return r.run.Save(ctx)
+}
+
+// readsAhead reports whether a query may see a commit that a failover loses. What it can see,
+// a synchronous standby has; and a standby that is read has it itself.
+func (r *reader) readsAhead() bool {
+	standbys := r.awaited(r.status.Standbys)
+	return !r.status.Standby && (standbys.Names == "" || !standbys.CommitsWait)
+}
+
 // expose notes, with the window that is about to be saved, that its rows may be newer than any standby's.
 func (r *reader) expose() {
 	r.reached = max(r.reached, r.position.lsn)
 	r.Reach = max(r.Reach, r.reached)
-	// What a query can see, a synchronous standby has; and a standby that is read has it itself.
-	if standbys := r.awaited(r.status.Standbys); !r.status.Standby && (standbys.Names == "" || !standbys.CommitsWait) {
+	if r.readsAhead() {
 		r.Exposed = nil
 		for _, snapshot := range r.run.State().Snapshots {
 			if snapshot.Active() {

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/rowferry/rowferry/tests/internal/harness"
@@ -99,6 +100,30 @@ func TestAForkBelowWhatWasPublishedIsAGap(t *testing.T) {
 	p.Fails(1, "poll", gap, "may have been published")
 	p.Must("recover")
 	checkConverged(p.Workload)
+}
+
+func TestALargeValueReadFromACommitThatIsLostIsAGap(t *testing.T) {
+	p := newPair(t, true)
+	p.primary.Exec(t, "CREATE TABLE notes (id int PRIMARY KEY, n int, body text); ALTER TABLE notes ALTER body SET STORAGE EXTERNAL; INSERT INTO notes VALUES (1, 0, repeat('a', 3000))")
+	p.Set("TABLES=public.*").Ready()
+	p.syncSlot()
+	p.primary.Exec(t, "UPDATE notes SET n = 1")
+	p.cutOff()
+	doomed, err := p.primary.Pool.Begin(t.Context())
+	testbed.Must(t, err)
+	_, err = doomed.Exec(t.Context(), "LOCK notes; UPDATE notes SET body = repeat('lost', 3000)")
+	testbed.Must(t, err)
+	run := p.Start("poll")
+	harness.Eventually(t, "the run waits to read the value", func() bool {
+		return testbed.Value[bool](t, p.primary, "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'notes'::regclass AND NOT granted)")
+	})
+	testbed.Must(t, doomed.Commit(t.Context()))
+	if o := run.Finish(); o.Code != 0 || !strings.Contains(harness.ByArrival(p.Records(), "notes")[`{"id":1}`], "lost") {
+		t.Fatalf("the run did not publish the newer value: %s", o.Stderr)
+	}
+	p.failOver()
+	p.Write(100)
+	p.Fails(1, "poll", gap, "may have been published")
 }
 
 func TestAForkBelowWhatAKilledRunPublishedIsAGap(t *testing.T) {

@@ -89,6 +89,9 @@ func (t *chunkedTable) Close() { t.db.close() }
 
 // Extent implements snapshot.Table.
 func (t *chunkedTable) Extent(ctx context.Context) (*state.Range, error) {
+	if err := t.checkVisible(ctx); err != nil {
+		return nil, err
+	}
 	if len(t.order) == 0 {
 		return &state.Range{Through: []string{}}, nil
 	}

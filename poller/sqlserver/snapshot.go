@@ -12,6 +12,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -104,7 +105,10 @@ func (s *Source) describe(ctx context.Context, saved state.Checkpoint, table sta
 	if err != nil {
 		return nil, err
 	}
-	return t, t.arrange(l)
+	if err := t.arrange(l); err != nil {
+		return nil, err
+	}
+	return t, t.checkUnmasked(ctx)
 }
 
 var quoted = regexp.MustCompile(`'[^']*'|"[^"]*"|\[(?:[^\]]|\]\])*\]|--|/\*`)
@@ -146,4 +150,46 @@ func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tabl
 		return settings.Errorf("the condition is not a valid one for %s: %s Write what would follow WHERE, such as id > 100", table, refusal.Message)
 	}
 	return err
+}
+
+// checkUnmasked fails if the server would give masks in place of published values.
+func (t *chunkedTable) checkUnmasked(ctx context.Context) error {
+	b, asked := &batch{}, false
+	var masked []string
+	for place, col := range t.columns {
+		if i := numbered(t.catalogTable.columns, col.number); i >= 0 && t.catalogTable.columns[i].obscured && t.table.Reads(place) {
+			name := t.catalogTable.columns[i].name
+			asked = true
+			// Only servers from 2022 on have the permission for a column.
+			b.each(fmt.Sprintf("SELECT HAS_PERMS_BY_NAME(%s, 'DATABASE', 'UNMASK'), HAS_PERMS_BY_NAME(%s, 'OBJECT', 'UNMASK', %s, 'COLUMN')",
+				literal(identifier(t.db.server.database)), literal(tableIdentifier(t.name)), literal(identifier(name))), func(r row) {
+				if r.number(0) != 1 && r.number(1) != 1 {
+					masked = append(masked, name)
+				}
+			})
+		}
+	}
+	if !asked {
+		return nil
+	}
+	if err := t.db.run(ctx, b); err != nil || masked == nil {
+		return err
+	}
+	return fmt.Errorf("a snapshot of %s would have masks in place of the values of %s: grant the database user UNMASK, or put those columns in ROWFERRY_COLUMN_EXCLUDE_LIST", t.name, wording.ListSome(masked))
+}
+
+// checkVisible keeps a table whose rows a policy hides from passing for empty. The server does not tell a mere reader of a policy.
+func (t *chunkedTable) checkVisible(ctx context.Context) error {
+	if t.estimate == 0 {
+		return nil
+	}
+	seen := false
+	err := t.query(ctx, &batch{}, "SELECT TOP (1) 1 FROM "+t.from(), func(row) error {
+		seen = true
+		return nil
+	})
+	if err != nil || seen {
+		return err
+	}
+	return fmt.Errorf("the server counts %d rows in %s, and the database user sees none: exempt it from the table's row-level security, or correct the count with DBCC UPDATEUSAGE", t.estimate, t.name)
 }

@@ -136,3 +136,32 @@ func TestSetupFailsOnATopicWithoutAStream(t *testing.T) {
 	p.Set("STREAM=kinesis://none.{topic}").Fails(1, "setup", "none.shop.app.dbo.t")
 	same(t, db.text("SELECT COUNT(*) FROM sys.tables WHERE is_tracked_by_cdc = 1"), "0")
 }
+
+func expectFailingSnapshot(p *harness.Pipeline, phrase string) {
+	p.T.Helper()
+	p.Must("setup")
+	o := p.Must("poll", "--budget=3s")
+	if !o.Warns(phrase) || o.CaughtUp || len(p.Records()) > 0 {
+		p.T.Fatalf("the snapshot did not fail with %q: %s", phrase, o.Stdout)
+	}
+}
+
+func TestASnapshotPublishesNoMasks(t *testing.T) {
+	t.Parallel()
+	db := onStandIn(t, standin.Options{})
+	p := db.pipeline("CREATE TABLE t (id int PRIMARY KEY, v int MASKED WITH (FUNCTION = 'default()')); INSERT INTO t VALUES (1, 2)")
+	db.asReader(p, "GRANT SELECT ON t TO reader")
+	expectFailingSnapshot(p, "UNMASK")
+	db.write("GRANT UNMASK TO reader")
+	expect(p, `r t {"id":1}`)
+}
+
+func TestATableThatAPolicyHidesIsNotTakenForEmpty(t *testing.T) {
+	t.Parallel()
+	db := onStandIn(t, standin.Options{})
+	p := db.pipeline(oneTable + "; INSERT INTO t VALUES (1, 2)")
+	db.write("CREATE SECURITY POLICY hide ADD FILTER PREDICATE dbo.f(id) ON dbo.t WITH (STATE = ON)")
+	expectFailingSnapshot(p, "sees none")
+	db.write("DROP SECURITY POLICY hide")
+	expect(p, `r t {"id":1}`)
+}

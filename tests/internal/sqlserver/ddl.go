@@ -123,7 +123,7 @@ func (s *session) extend(t *table, definition *ast.TableDefinition) {
 }
 
 func (s *session) newColumn(t *table, d *ast.ColumnDefinition) column {
-	c := column{name: d.ColumnIdentifier.Value, computed: d.ComputedColumnExpression, persisted: d.IsPersisted}
+	c := column{name: d.ColumnIdentifier.Value, computed: d.ComputedColumnExpression, persisted: d.IsPersisted, masked: d.IsMasked}
 	if c.computed != nil {
 		c.sqlType = (&scope{session: s, bindings: []*binding{{columns: t.columns}}}).expr(c.computed).sqlType
 		return c

@@ -39,5 +39,5 @@
 //
 // Names ignore case in every collation. A security policy hides every row. Spatial and hierarchyid values are only cast
 // from and to binary. Foreign keys, checks, views, triggers, temporary tables, MERGE, partition switching, net changes
-// and the loss of characters in capture under mixed collations are not modelled.
+// and the loss of characters in capture under mixed collations are not modelled. A column's mask shows only in the catalog.
 package sqlserver

@@ -14,7 +14,7 @@ import (
 // refusedParts are fields of the syntax tree that the evaluator does not read, and so must be empty.
 var refusedParts = words(`Into OutputClause OutputIntoClause ForClause WindowClause WindowFrameClause WindowName TemporalClause
 	Cursor CursorDefinition XmlNamespaces ChangeTrackingContext LinkedServer ServerIdentifier ExecuteContext ProcedureVariable
-	Percent IsOutput Distributed TrimOptions IsMasked Encryption GeneratedAlways SystemTimePeriod FilterPredicate IsHidden
+	Percent IsOutput Distributed TrimOptions Encryption GeneratedAlways SystemTimePeriod FilterPredicate IsHidden
 	WithGrantOption GrantOptionFor AsClause PartitionRanges OptionalParameters CopyOf AsNode AsEdge AsFileTable`)
 
 // reserved lists the keywords that the parser takes for names, though SQL Server does not.

@@ -38,7 +38,7 @@ type grant struct {
 }
 
 var knownPermissions = []string{
-	"select", "insert", "update", "delete", "execute", "alter", "control", "connect", "references", "view definition",
+	"select", "insert", "update", "delete", "execute", "alter", "control", "connect", "references", "unmask", "view definition",
 	"view database state", "view database performance state", "view server state", "view server performance state",
 }
 

@@ -15,7 +15,7 @@ type column struct {
 	name              string
 	slot              int
 	notNull, sparse   bool
-	persisted         bool
+	persisted, masked bool
 	computed, initial ast.ScalarExpression
 	defaultName       string
 	step              int64 // of an identity column

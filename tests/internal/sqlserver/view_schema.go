@@ -106,7 +106,7 @@ func init() {
 		for _, c := range t.columns {
 			rows = append(rows, row{
 				t.id, c.name, c.slot, c.systemID(), cmp.Or(c.aliasID, int64(c.id)), c.maxLength(), c.precision, c.scale, c.collationName(),
-				!c.notNull, c.step != 0, c.computed != nil, c.sparse, false, false, false, false, 0, nil,
+				!c.notNull, c.step != 0, c.computed != nil, c.sparse, false, false, c.masked, false, 0, nil,
 			})
 		}
 		return rows

@@ -31,6 +31,9 @@ func (r *Run) record(ctx context.Context, v *revision) error {
 	}
 	var cancelled []string
 	_, err := r.Update(ctx, func(next *state.State) error {
+		if len(next.FirstHashes) == 0 {
+			next.FirstHashes = next.Settings.Hashes()
+		}
 		next.Format, next.Settings, next.Withheld, cancelled = state.Format, v.next, v.withheld, nil
 		for i := range next.Skips {
 			if v.hidden != nil {

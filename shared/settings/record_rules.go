@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -121,6 +122,13 @@ func (r Record) Format() *Format {
 		_, _ = f.addColumnRule(name, value)
 	}
 	return f
+}
+
+// Hashes returns only the hash rules.
+func (r Record) Hashes() Record {
+	hashes := maps.Clone(r)
+	maps.DeleteFunc(hashes, func(name, _ string) bool { return !strings.Contains(name, withSalt) })
+	return hashes
 }
 
 // Treatment is what the rules do to one column. The zero value publishes it as it is.

@@ -38,6 +38,8 @@ type State struct {
 	IDs []string `json:"ids,omitempty"`
 	// Settings are those that every process must have.
 	Settings settings.Record `json:"settings,omitempty"`
+	// FirstHashes are the hash rules that were recorded first, once Settings have changed. Shapes of format 1 do not name their hashes.
+	FirstHashes settings.Record `json:"first_hashes,omitempty"`
 	// Withheld holds the hidden columns of tables that are no longer captured, in case those return.
 	Withheld []string `json:"withheld,omitempty"`
 	// Gap stays until it is recovered from, because its signs at the source may not.

@@ -37,6 +37,9 @@ type Column struct {
 	Unavailable json.RawMessage `json:"unavailable,omitempty"`
 	// Encoding is base64, base64-url-safe or hex, for bytes that are published as a string.
 	Encoding string `json:"encoding,omitempty"`
+	// Hash is set if a column rule hashes the values, which are then text whatever Type says.
+	// It changes with the rule's algorithm and salt, and is empty in the shapes of releases before it was added.
+	Hash string `json:"hash,omitempty"`
 }
 
 // Fingerprint returns the name that events give the shape in [Source.SchemaVersion]: the first 16 hex

@@ -63,9 +63,8 @@ func TestARuleThatCannotBeHonouredIsAnError(t *testing.T) {
 	for setting, phrase := range map[string]string{
 		"COLUMN_EXCLUDE_LIST=public.t.note,public.t.nite":         "matches no column",
 		"COLUMN_MASK_WITH_3_CHARS=note":                           "matches no column",
-		"COLUMN_MASK_WITH_3_CHARS=public.t.n":                     "cannot apply to its type, integer",
 		"COLUMN_TRUNCATE_TO_3_CHARS=public.t.doc":                 "cannot apply to its type, jsonb",
-		"COLUMN_MASK_HASH_V2_MD5_WITH_SALT_hunter2=public.t.tags": "cannot apply to its type, text[]",
+		"COLUMN_MASK_HASH_V2_MD5_WITH_SALT_hunter2=public.t.togs": "matches no column",
 		"COLUMN_MASK_WITH_3_CHARS=public.t.id":                    "part of the key",
 		"COLUMN_TRUNCATE_TO_3_CHARS=public.t.id":                  "part of the key",
 		"COLUMN_EXCLUDE_LIST=public.t.id":                         "part of the key",
@@ -81,12 +80,15 @@ func TestARuleThatCannotBeHonouredIsAnError(t *testing.T) {
 	}
 }
 
-func TestARetypedColumnStopsTheRunInsteadOfEscapingItsMask(t *testing.T) {
+func TestARetypedColumnDoesNotEscapeItsRule(t *testing.T) {
 	t.Parallel()
-	r := start(t, notes, "COLUMN_MASK_WITH_3_CHARS=public.t.note")
-	r.exec(`ALTER TABLE t ALTER note TYPE jsonb USING NULL; INSERT INTO t VALUES (1, '"hunter2"')`)
+	const retype = `ALTER TABLE t ALTER note TYPE jsonb USING NULL; INSERT INTO t VALUES (1, '"hunter2"')`
+	want(t, start(t, notes, "COLUMN_MASK_WITH_3_CHARS=public.t.note").after(retype), newRow, `{"id":1,"note":null}`)
+
+	r := start(t, notes, "COLUMN_TRUNCATE_TO_3_CHARS=public.t.note")
+	r.exec(retype)
 	r.Fails(2, "poll", "cannot apply to its type")
-	r.Change("COLUMN_MASK_WITH_3_CHARS=", "COLUMN_EXCLUDE_LIST=public.t.note")
+	r.Change("COLUMN_TRUNCATE_TO_3_CHARS=", "COLUMN_EXCLUDE_LIST=public.t.note")
 	want(t, r.after(), newRow, `{"id":1}`)
 }
 

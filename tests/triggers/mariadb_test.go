@@ -80,15 +80,6 @@ func TestATimestampInTheHourThatRepeatsKeepsItsInstant(t *testing.T) {
 	r.expect(`u {"id":1} {"id":1,"at":"2021-10-31T00:30:00Z"}`, `u {"id":2} {"id":2,"at":"2021-10-31T01:30:00Z"}`)
 }
 
-func TestAnUnsignedNumberBeyondALongFailsTheRunAndIsNotLost(t *testing.T) {
-	t.Parallel()
-	r := onMariaDB(t).ready("CREATE TABLE t (id int PRIMARY KEY, n bigint unsigned)")
-	r.exec("INSERT INTO t VALUES (1, 9223372036854775808)")
-	r.Fails(1, "poll", "ROWFERRY_BIGINT_UNSIGNED_HANDLING_MODE=precise")
-	r.Set("BIGINT_UNSIGNED_HANDLING_MODE=precise")
-	r.expect(`c {"id":1} {"id":1,"n":"AIAAAAAAAAAA"}`)
-}
-
 func TestWritesOutliveTheirColumnsOnMariaDB(t *testing.T) {
 	t.Parallel()
 	r := onMariaDB(t).ready("CREATE TABLE items (id int PRIMARY KEY, gone int, name text, size int)")

@@ -2,9 +2,10 @@ package envelope
 
 import (
 	"bytes"
+	"crypto/hmac"
 	_ "crypto/md5"  // for settings.ColumnRule.Algorithm
 	_ "crypto/sha1" // likewise
-	_ "crypto/sha256"
+	"crypto/sha256"
 	_ "crypto/sha512"
 	"encoding/binary"
 	"encoding/hex"
@@ -113,6 +114,9 @@ func (e *Encoder) compileColumn(d *Definition, index int, inKey bool) (f field, 
 		return field{}, false, err
 	}
 	codec := column.Codec
+	if s.SchemasEnable && codec.Schema.Type == "int64" && strings.Contains(column.Type, " unsigned") {
+		codec = new(values.WithinInt64(*codec))
+	}
 	f = field{name: column.Name, column: index, schema: new(codec.Schema), append: codec.Append, reads: true, null: null, filler: null, unavailable: codec.Unavailable}
 	f.schema.Field, f.schema.Optional = column.Name, column.Nullable
 	if !column.Nullable {
@@ -125,7 +129,7 @@ func (e *Encoder) compileColumn(d *Definition, index int, inKey bool) (f field, 
 			return field{}, false, nil
 		}
 		// No other rule can have applied to a column of the key.
-		if other := e.ruleFor(column.Suspects); other != nil && other.Kind == settings.Hash && codec.Class == values.Character {
+		if other := e.ruleFor(column.Suspects); other != nil && other.Kind == settings.Hash {
 			rule = other
 		}
 	}
@@ -133,24 +137,35 @@ func (e *Encoder) compileColumn(d *Definition, index int, inKey bool) (f field, 
 		return f, true, nil
 	}
 	switch {
-	case codec.Class != values.Character && (codec.Class != values.Binary || rule.Kind != settings.Truncate):
-		err = settings.Errorf("%s matches %s, but cannot apply to its type, %s: narrow the rule, or leave the column out with ROWFERRY_COLUMN_EXCLUDE_LIST", rule.Setting, names[0], column.Type)
+	case rule.Kind == settings.Truncate && codec.Class == values.Other:
+		err = settings.Errorf("%s matches %s, but cannot apply to its type, %s: narrow the rule, mask or hash the column, or leave it out with ROWFERRY_COLUMN_EXCLUDE_LIST", rule.Setting, names[0], column.Type)
 	case inKey && rule.Kind != settings.Hash:
 		err = settings.Errorf("%s matches %s, which is part of the key, so different rows would get the same key: hash it instead", rule.Setting, names[0])
 	default:
-		f.apply(rule, codec, inKey)
+		f.apply(rule, codec, inKey, s.UnavailableValuePlaceholder)
 	}
 	return f, true, err
 }
 
-func (f *field) apply(rule *settings.ColumnRule, codec *values.Codec, inKey bool) {
+func (f *field) apply(rule *settings.ColumnRule, codec *values.Codec, inKey bool, placeholder []byte) {
 	f.schema.Parameters = map[string]string{"masked": "true"}
 	switch rule.Kind {
 	case settings.Mask:
-		stars := quote(strings.Repeat("*", rule.Length))
-		f.reads, f.null, f.filler, f.unavailable = false, stars, stars, stars
-		f.append = func(dst, _ []byte) ([]byte, error) { return append(dst, stars...), nil }
+		mask := quote(strings.Repeat("*", rule.Length))
+		if codec.Class != values.Character {
+			// The column keeps its type, which has no asterisks.
+			mask, f.schema.Optional = null, true
+			maps.Copy(f.schema.Parameters, codec.Schema.Parameters)
+		}
+		f.reads, f.null, f.filler, f.unavailable = false, mask, mask, mask
+		f.append = func(dst, _ []byte) ([]byte, error) { return append(dst, mask...), nil }
 	case settings.Hash:
+		if f.hash = HashName(rule); codec.Class != values.Character {
+			*f.schema = values.Schema{Type: "string", Field: f.name, Optional: f.schema.Optional, Parameters: f.schema.Parameters}
+			if f.unavailable = quote(strings.ToValidUTF8(string(placeholder), "\uFFFD")); !f.schema.Optional {
+				f.filler = quote("")
+			}
+		}
 		digits := 2 * rule.Algorithm.Size()
 		// Debezium cuts a hash to the column's length. In a key, that would merge rows.
 		if codec.Length > 0 && !inKey {
@@ -167,6 +182,13 @@ func (f *field) apply(rule *settings.ColumnRule, codec *values.Codec, inKey bool
 			return codec.Append(dst, cutUTF16(text, rule.Length))
 		}
 	}
+}
+
+// HashName tells a rule's hashes from those of another algorithm or salt. It is no value's hash.
+func HashName(rule *settings.ColumnRule) string {
+	name := hmac.New(sha256.New, []byte(rule.Salt))
+	name.Write(fmt.Appendf(nil, "rowferry hash %s %t", rule.Algorithm, rule.Serialized))
+	return hex.EncodeToString(name.Sum(nil)[:8])
 }
 
 func hasher(rule *settings.ColumnRule, digits int) func(dst, text []byte) ([]byte, error) {

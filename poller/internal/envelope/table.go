@@ -76,6 +76,8 @@ type field struct {
 	append func(dst, text []byte) ([]byte, error)
 	// reads is false for a mask, which writes the same whatever the value.
 	reads bool
+	// hash is the HashName of its rule, or empty.
+	hash string
 	// The JSON for NULL, for a value that the log's old row lacks, and for an unavailable one.
 	null, filler, unavailable []byte
 }
@@ -139,7 +141,7 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 func (e *Encoder) describe(column *Column, f *field) events.Column {
 	connect := *f.schema
 	connect.Field = ""
-	c := events.Column{Name: column.Name, Type: column.Type, Nullable: column.Nullable, Connect: marshal(connect), Number: column.Number, DefaultUnknown: column.DefaultUnknown}
+	c := events.Column{Name: column.Name, Type: column.Type, Nullable: connect.Optional, Connect: marshal(connect), Number: column.Number, DefaultUnknown: column.DefaultUnknown, Hash: f.hash}
 	if !f.reads {
 		c.Default, c.DefaultUnknown = f.null, false
 	} else if column.Default != nil {
@@ -151,7 +153,7 @@ func (e *Encoder) describe(column *Column, f *field) events.Column {
 	if f.reads && string(f.unavailable) != "null" {
 		c.Unavailable = f.unavailable
 	}
-	if column.Codec.Class == values.Binary && connect.Type == "string" {
+	if column.Codec.Class == values.Binary && connect.Type == "string" && f.hash == "" {
 		c.Encoding = e.settings.BinaryHandlingMode
 	}
 	return c

@@ -22,7 +22,7 @@ var (
 	mysqlBinaries   = []string{"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob", "vector"}
 	mysqlGeometries = []string{"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geometrycollection", "geomcollection"}
 
-	errBigintRange = needsMode("the unsigned number does not fit a signed 64-bit one", "BIGINT_UNSIGNED_HANDLING_MODE=precise")
+	errBigintRange = needsMode("the unsigned number does not fit the int64 of its schema", "BIGINT_UNSIGNED_HANDLING_MODE=precise")
 )
 
 // Binary reports whether the type's values are bytes.
@@ -69,7 +69,9 @@ func (t MySQLType) labels() string {
 // ForMySQL returns the codec for a column. Its input is the value of the type's Expression.
 // A type without a rule of its own goes out as its text.
 func ForMySQL(t MySQLType, modes Modes, bigintUnsigned string) Codec {
-	return withPlaceholder(mysqlCodec(t, modes, bigintUnsigned), modes)
+	codec := mysqlCodec(t, modes, bigintUnsigned)
+	codec.Unavailable = []byte("null") // Every change has all its values.
+	return codec
 }
 
 func mysqlCodec(t MySQLType, modes Modes, bigintUnsigned string) Codec {
@@ -94,7 +96,7 @@ func mysqlCodec(t MySQLType, modes Modes, bigintUnsigned string) Codec {
 		if unsigned && bigintUnsigned == "precise" {
 			return unpadded(newCodec(decimalRule("precise", decimalType{}), t.Name, parseNumeric))
 		}
-		return withinInt64(integer("int64", "int64"))
+		return integer("int64", "int64")
 	case "decimal":
 		return unpadded(newCodec(decimalRule(modes.Decimal, decimalType{precision: size, scale: scale}), t.Name, parseNumeric))
 	case "float":
@@ -149,8 +151,9 @@ func unpadded(codec Codec) Codec {
 	return codec
 }
 
-// withinInt64 fails where Debezium would make a negative number.
-func withinInt64(codec Codec) Codec {
+// WithinInt64 is for an unsigned number that travels with its schema. A reader
+// that goes by that would make a negative number of one from 2^63 up.
+func WithinInt64(codec Codec) Codec {
 	const largest = "9223372036854775807"
 	plain := codec.Append
 	codec.Append = func(dst, text []byte) ([]byte, error) {

@@ -124,7 +124,7 @@ func explain(response *http.Response) error {
 	case name == "AUTHENTICATION_FAILED", name == "REQUIRED_PASSWORD":
 		return warehouse.Stopf("ClickHouse refuses the user or the password in ROWFERRY_WAREHOUSE")
 	case name == "ACCESS_DENIED", name == "READONLY":
-		return warehouse.Stopf("the warehouse's user lacks a right (%s): grant it SELECT, INSERT, CREATE and ALTER on the database", name)
+		return warehouse.Stopf("the warehouse's user lacks a right (%s): grant it SELECT, INSERT, CREATE, ALTER and DROP TABLE on the database", name)
 	default:
 		return fmt.Errorf("ClickHouse failed with %s: its system.query_log has the details", name)
 	}

@@ -2,7 +2,10 @@ package clickhouse
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rowferry/rowferry/infra/internal/tabtext"
@@ -88,13 +91,47 @@ func (e *Engine) Note(ctx context.Context, table settings.TableName, notes map[s
 	return e.savePairs(ctx, "notes", notes, table.Schema, table.Name)
 }
 
+// AllNotes implements warehouse.Engine.
+func (e *Engine) AllNotes(ctx context.Context, visit func(settings.TableName, map[string]string) error) error {
+	if prepared, err := e.isPrepared(ctx); !prepared {
+		return err
+	}
+	var table settings.TableName
+	notes := map[string]string{}
+	err := e.query(ctx, "SELECT table_schema, table_name, name, max(value) FROM "+qualified(e.own("notes"))+" GROUP BY 1, 2, 3 ORDER BY 1, 2", func(values [][]byte) (err error) {
+		if len(values) != 4 {
+			return errNoRow
+		}
+		next := settings.TableName{Schema: string(values[0]), Name: string(values[1])}
+		if next != table && len(notes) > 0 {
+			err, notes = visit(table, notes), map[string]string{}
+		}
+		table, notes[string(values[2])] = next, string(values[3])
+		return err
+	})
+	if err != nil || len(notes) == 0 {
+		return err
+	}
+	return visit(table, notes)
+}
+
+// DeleteNotes implements warehouse.Engine.
+func (e *Engine) DeleteNotes(ctx context.Context, table settings.TableName, names []string) error {
+	return e.alter(ctx, e.own("notes"), fmt.Sprintf("DELETE WHERE table_schema = %s AND table_name = %s AND name IN (%s)", literal(table.Schema), literal(table.Name), literals(names)))
+}
+
 // Forget implements warehouse.Engine.
 func (e *Engine) Forget(ctx context.Context, table settings.TableName, except ...string) error {
-	kept := []string{"''"}
-	for _, name := range except {
-		kept = append(kept, literal(name))
+	return e.exec(ctx, fmt.Sprintf("DELETE FROM %s AND name NOT IN (%s)", e.notesOf(table), literals(except)))
+}
+
+// literals lists names for IN, which takes no empty list.
+func literals(names []string) string {
+	all := []string{"''"}
+	for _, name := range names {
+		all = append(all, literal(name))
 	}
-	return e.exec(ctx, fmt.Sprintf("DELETE FROM %s AND name NOT IN (%s)", e.notesOf(table), strings.Join(kept, ", ")))
+	return strings.Join(all, ", ")
 }
 
 // Cursors implements warehouse.Engine.
@@ -114,4 +151,35 @@ func (e *Engine) Park(ctx context.Context, m warehouse.Parked) error {
 		text = tabtext.Append(text, field)
 	}
 	return e.exec(ctx, string(tabtext.EndRow(appendBytes(text, m.Message))))
+}
+
+// Parked implements warehouse.Engine.
+func (e *Engine) Parked(ctx context.Context, pipeline string, visit func(warehouse.Parked) error) error {
+	if prepared, err := e.isPrepared(ctx); !prepared {
+		return err
+	}
+	return e.query(ctx, fmt.Sprintf("SELECT shard, place, reason, hex(message) FROM %s FINAL WHERE pipeline = %s", qualified(e.own("parked")), literal(pipeline)), func(values [][]byte) error {
+		if len(values) != 4 {
+			return errNoRow
+		}
+		message, err := hex.AppendDecode(nil, values[3])
+		if err != nil {
+			return errNoRow
+		}
+		return visit(warehouse.Parked{Pipeline: pipeline, Shard: string(values[0]), Offset: string(values[1]), Reason: string(values[2]), Message: message})
+	})
+}
+
+// Unpark implements warehouse.Engine.
+func (e *Engine) Unpark(ctx context.Context, messages []warehouse.Parked) error {
+	for part := range slices.Chunk(messages, mostQueryBytes/512) {
+		var tuples []string
+		for _, m := range part {
+			tuples = append(tuples, fmt.Sprintf("(%s, %s, %s, '%X')", literal(m.Pipeline), literal(m.Shard), literal(m.Offset), sha256.Sum256(m.Message)))
+		}
+		if err := e.alter(ctx, e.own("parked"), "DELETE WHERE (pipeline, shard, place, hex(SHA256(message))) IN ("+strings.Join(tuples, ", ")+")"); err != nil {
+			return err
+		}
+	}
+	return nil
 }

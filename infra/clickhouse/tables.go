@@ -39,7 +39,16 @@ func declaration(t *warehouse.Table, i int) string {
 }
 
 func (e *Engine) types(ctx context.Context, table settings.TableName) (map[string]string, error) {
-	return e.pairs(ctx, fmt.Sprintf("SELECT name, type FROM system.columns WHERE database = %s AND table = %s", literal(table.Schema), literal(table.Name)))
+	return e.pairs(ctx, "SELECT name, type FROM "+columnsOf(table))
+}
+
+func columnsOf(table settings.TableName) string {
+	return fmt.Sprintf("system.columns WHERE database = %s AND table = %s", literal(table.Schema), literal(table.Name))
+}
+
+// alter returns when every replica has done it.
+func (e *Engine) alter(ctx context.Context, table settings.TableName, action string) error {
+	return e.exec(ctx, "ALTER TABLE "+qualified(table)+" "+action+" SETTINGS alter_sync = 2, mutations_sync = 2")
 }
 
 // Look implements warehouse.Engine.
@@ -57,18 +66,22 @@ func (e *Engine) ensureDatabase(ctx context.Context, name string) error {
 }
 
 func (e *Engine) create(ctx context.Context, t *warehouse.Table) error {
-	columns, parameters := names(t), version+", "+deleted
+	columns := names(t)
 	for i := range columns {
 		columns[i] += " " + declaration(t, i)
-	}
-	if t.Soft {
-		parameters = version
 	}
 	if err := e.ensureDatabase(ctx, t.Name.Schema); err != nil {
 		return err
 	}
-	return e.exec(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (%s, %s String, %s String, %s UInt8, %s UInt256) ENGINE = ReplacingMergeTree(%s) ORDER BY (%s)",
-		qualified(t.Name), strings.Join(columns, ", "), position, inherited, deleted, version, parameters, keyList(t)))
+	return e.exec(ctx, createSQL(qualified(t.Name), t, append(columns, position+" String", inherited+" String", deleted+" UInt8", version+" UInt256")))
+}
+
+func createSQL(name string, t *warehouse.Table, definitions []string) string {
+	parameters := version + ", " + deleted
+	if t.Soft {
+		parameters = version
+	}
+	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (%s) ENGINE = ReplacingMergeTree(%s) ORDER BY (%s)", name, strings.Join(definitions, ", "), parameters, keyList(t))
 }
 
 // Ensure implements warehouse.Engine.
@@ -83,9 +96,15 @@ func (e *Engine) Ensure(ctx context.Context, t *warehouse.Table) error {
 	if err == nil {
 		err = e.learnYears(ctx)
 	}
+	retypesKey := false
 	for i := 0; i < len(t.Columns) && err == nil; i++ {
 		c, wanted := &t.Columns[i], declaration(t, i)
-		if isWider(types[c.Name], c.Type) {
+		narrows := c.Erased && types[c.Name] != wanted && (types[c.Name] == "String" || types[c.Name] == "Nullable(String)")
+		if isWider(types[c.Name], c.Type) && !narrows {
+			continue
+		}
+		if slices.Contains(t.Key, i) && (narrows || types[c.Name] == "Int64" && c.Type.Kind == warehouse.Decimal) {
+			retypesKey = true
 			continue
 		}
 		action, initial := "MODIFY COLUMN", ""
@@ -95,9 +114,12 @@ func (e *Engine) Ensure(ctx context.Context, t *warehouse.Table) error {
 				return err
 			}
 		}
-		err = e.exec(ctx, fmt.Sprintf("ALTER TABLE %s %s %s %s%s SETTINGS alter_sync = 2, mutations_sync = 2", qualified(t.Name), action, identifier(c.Name), wanted, initial))
+		err = e.alter(ctx, t.Name, fmt.Sprintf("%s %s %s%s", action, identifier(c.Name), wanted, initial))
 	}
-	return err
+	if err != nil || !retypesKey {
+		return err
+	}
+	return e.retypeKey(ctx, t, func(from, to string, columns []string) error { return e.copyRows(ctx, from, to, columns, "1") })
 }
 
 // initial is what the parts that lack a new column show for it.

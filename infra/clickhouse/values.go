@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/big"
+	"strconv"
 	"strings"
 	"time"
 
@@ -98,6 +99,10 @@ func (e *Engine) expression(c *warehouse.Column, value []byte) (string, error) {
 	value, err := e.native(c, value)
 	if typeName(c.Type) == "String" {
 		return literal(string(value)), err
+	}
+	// A bare number can also be sought in a column that is still an Int64.
+	if _, fails := strconv.ParseUint(string(value), 10, 64); fails == nil && c.Type == (warehouse.Type{Kind: warehouse.Decimal, Precision: 20}) {
+		return string(value), err
 	}
 	return fmt.Sprintf("CAST(%s AS %s)", literal(string(value)), typeName(c.Type)), err
 }

@@ -2,6 +2,7 @@ package pgwarehouse
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"strings"
@@ -87,6 +88,25 @@ func (e *Engine) Note(ctx context.Context, table settings.TableName, notes map[s
 		ON CONFLICT (table_schema, table_name, name) DO UPDATE SET value = excluded.value WHERE excluded.value > n.value`, texts(table.Schema, table.Name, asJSON(notes))...)
 }
 
+// AllNotes implements warehouse.Engine.
+func (e *Engine) AllNotes(ctx context.Context, visit func(settings.TableName, map[string]string) error) error {
+	if prepared, err := e.isPrepared(ctx); !prepared {
+		return err
+	}
+	return e.query(ctx, func(values [][]byte) error {
+		var notes map[string]string
+		if err := json.Unmarshal(values[2], &notes); err != nil {
+			return err
+		}
+		return visit(settings.TableName{Schema: string(values[0]), Name: string(values[1])}, notes)
+	}, "SELECT table_schema, table_name, json_object_agg(name, value) FROM _rowferry.notes GROUP BY 1, 2 ORDER BY 1, 2")
+}
+
+// DeleteNotes implements warehouse.Engine.
+func (e *Engine) DeleteNotes(ctx context.Context, table settings.TableName, names []string) error {
+	return e.query(ctx, nil, "DELETE FROM _rowferry.notes WHERE (table_schema, table_name) = ($1, $2) AND $3::jsonb ? name", texts(table.Schema, table.Name, asJSON(names))...)
+}
+
 // Forget implements warehouse.Engine.
 func (e *Engine) Forget(ctx context.Context, table settings.TableName, except ...string) error {
 	if err := e.exec(ctx, "DROP TABLE IF EXISTS "+graveyard(table)); err != nil {
@@ -111,4 +131,30 @@ func (e *Engine) Park(ctx context.Context, m warehouse.Parked) error {
 	reason := strings.ReplaceAll(strings.ToValidUTF8(m.Reason, "?"), "\x00", "?")
 	return e.query(ctx, nil, "INSERT INTO _rowferry.parked VALUES ($1, $2, $3, $4, decode($5, 'hex')) ON CONFLICT DO NOTHING",
 		texts(m.Pipeline, m.Shard, m.Offset, reason, hex.EncodeToString(m.Message))...)
+}
+
+// Parked implements warehouse.Engine.
+func (e *Engine) Parked(ctx context.Context, pipeline string, visit func(warehouse.Parked) error) error {
+	if prepared, err := e.isPrepared(ctx); !prepared {
+		return err
+	}
+	return e.query(ctx, func(values [][]byte) error {
+		message, err := hex.AppendDecode(nil, values[3])
+		if err != nil {
+			return err
+		}
+		return visit(warehouse.Parked{Pipeline: pipeline, Shard: string(values[0]), Offset: string(values[1]), Reason: string(values[2]), Message: message})
+	}, "SELECT shard, place, reason, encode(message, 'hex') FROM _rowferry.parked WHERE pipeline = $1", texts(pipeline)...)
+}
+
+// Unpark implements warehouse.Engine.
+func (e *Engine) Unpark(ctx context.Context, messages []warehouse.Parked) error {
+	for _, m := range messages {
+		sum := sha256.Sum256(m.Message)
+		if err := e.query(ctx, nil, "DELETE FROM _rowferry.parked WHERE (pipeline, shard, place, sha256(message)) = ($1, $2, $3, decode($4, 'hex'))",
+			texts(m.Pipeline, m.Shard, m.Offset, hex.EncodeToString(sum[:]))...); err != nil {
+			return err
+		}
+	}
+	return nil
 }

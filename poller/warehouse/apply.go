@@ -63,14 +63,15 @@ type session struct {
 	// empty says that the stream does not exist yet.
 	empty bool
 	// newest is the latest commit time read.
-	newest int64
+	newest   int64
+	reviewed time.Time
 }
 
 // Apply reads the stream until ctx ends, or with Once until it has caught up.
 func (a *Applier) Apply(ctx context.Context) (result Applied, err error) {
 	s := &session{Applier: a, warnings: &warnings{log: a.Log, all: []string{}}, filling: newBatch()}
 	s.decoder = decoder{settings: a.Settings, engine: a.Engine, store: a.Store, overflow: a.Overflow, layouts: map[string]*layout{}, neighbours: map[string]bool{}}
-	s.writer = &writer{catalog: newCatalog(a.Settings, a.Engine, s.warn)}
+	s.writer = &writer{catalog: newCatalog(a.Settings, a.Engine, a.Store, s.warn)}
 	s.writer.store = a.Store
 	s.sweeper = &sweeper{catalog: s.writer.catalog, swept: map[settings.TableName]events.Position{}}
 	s.warnOfSettings()
@@ -118,6 +119,9 @@ func (s *session) run(ctx context.Context) error {
 		Lost:  s.lost,
 	})
 	for {
+		if err := s.review(ctx); err != nil {
+			return err
+		}
 		before := s.pulse.Events
 		done, err := s.round(ctx)
 		if err != nil || done && s.Once {

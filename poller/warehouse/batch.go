@@ -88,7 +88,7 @@ func (w *writer) finish(ctx context.Context, b *batch) error {
 		return err
 	}
 	for _, message := range b.parked {
-		if err := w.engine.Park(ctx, message); err != nil {
+		if err := w.park(ctx, message); err != nil {
 			return err
 		}
 	}

@@ -20,13 +20,21 @@ const (
 	// shapeNote and a fingerprint hold a position, a space and the shape.
 	shapeNote = "shape/"
 	// textNote and a column say that it is kept as text.
-	textNote    = "text/"
+	textNote = "text/"
+	// unsignedNote and a column say that it holds numbers from 2^63 up.
+	unsignedNote = "unsigned/"
+	// excludedNote and a column that a rule has left out hold its number.
+	excludedNote = "excluded/"
+	// idNote holds a position, a space and the ID of the source's table, which stays through a rename.
+	idNote      = "id"
 	ownerNote   = "owner"
 	deletesNote = "deletes"
 	// inheritsNote is set before the first row with an Inherited is written.
 	inheritsNote = "inherits"
 	// readNote is the highest position of a snapshot's row, and sweptNote the first of the last snapshot that was swept.
 	readNote, sweptNote = "read", "swept"
+	// missedNote says that a snapshot was requested in place of one that never arrived.
+	missedNote = "missed"
 	// conflictNote is the position of a change that could not be followed. It becomes
 	// startNote, below which events are passed over, once the table has been put aside.
 	conflictNote, startNote = "conflict", "start"
@@ -45,10 +53,20 @@ type catalog struct {
 	tables map[settings.TableName]*table
 	// created lists the source's tables that got a table here.
 	created []settings.TableName
+
+	rules *rules
+	// views are the layouts that rules have made of others, by fingerprint.
+	views map[string]*layout
+	// shapes and tableIDs, which holds each idNote, are for parked messages.
+	shapes   *decoder
+	tableIDs map[settings.TableName]string
 }
 
-func newCatalog(s *settings.Settings, engine Engine, warn func(string)) *catalog {
-	return &catalog{settings: s, engine: engine, warn: warn, tables: map[settings.TableName]*table{}}
+func newCatalog(s *settings.Settings, engine Engine, shapes poller.Store, warn func(string)) *catalog {
+	return &catalog{
+		settings: s, engine: engine, warn: warn, tables: map[settings.TableName]*table{}, views: map[string]*layout{}, tableIDs: map[settings.TableName]string{},
+		shapes: &decoder{settings: s, engine: engine, store: shapes, layouts: map[string]*layout{}},
+	}
 }
 
 // conflictError is a change that no table can follow.
@@ -109,6 +127,13 @@ func (c *catalog) read(ctx context.Context, source settings.TableName) (*table, 
 	if deletes := t.notes[deletesNote]; deletes != "" {
 		t.Soft = deletes == "soft"
 	}
+	if err := c.readLayouts(t); err != nil {
+		return nil, err
+	}
+	return t, c.build(t)
+}
+
+func (c *catalog) readLayouts(t *table) error {
 	for name, note := range t.notes {
 		if !strings.HasPrefix(name, shapeNote) {
 			continue
@@ -116,24 +141,29 @@ func (c *catalog) read(ctx context.Context, source settings.TableName) (*table, 
 		var shape events.Shape
 		position, text, _ := strings.Cut(note, " ")
 		if err := json.Unmarshal([]byte(text), &shape); err != nil {
-			return nil, Stopf("the warehouse's note %s of %s is damaged: %s", name, t.Name, t.cure())
+			return Stopf("the warehouse's note %s of %s is damaged: %s", name, t.Name, t.cure())
 		}
 		l, err := newLayout(shape, c.settings, c.engine)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		t.layouts = append(t.layouts, sighting{l, position})
 	}
-	return t, c.build(t)
+	return nil
 }
 
-func (c *catalog) owner(source settings.TableName) string {
-	return fmt.Sprintf("%s of the pipeline %s", source, c.settings.Name)
-}
+func (c *catalog) owner(source settings.TableName) string { return source.String() + c.ownerSuffix() }
+
+func (c *catalog) ownerSuffix() string { return " of the pipeline " + c.settings.Name }
 
 func (t *table) isDescribedBy(notes map[string]string) bool {
 	for name := range notes {
-		if t.notes[name] == "" && (strings.HasPrefix(name, shapeNote) || strings.HasPrefix(name, textNote)) {
+		if t.notes[name] == "" && (strings.HasPrefix(name, shapeNote) || strings.HasPrefix(name, textNote) || strings.HasPrefix(name, unsignedNote)) {
+			return false
+		}
+	}
+	for name := range t.notes {
+		if notes[name] == "" && strings.HasPrefix(name, shapeNote) {
 			return false
 		}
 	}
@@ -157,69 +187,85 @@ func (c *catalog) build(t *table) error {
 		return cmp.Or(cmp.Compare(a.position, b.position), cmp.Compare(a.fingerprint, b.fingerprint))
 	})
 	t.Columns, t.Key = nil, nil
-	if err := t.build(c.engine, func(column string) bool { return t.notes[textNote+column] != "" }); err != nil {
+	if err := t.build(c.engine); err != nil {
 		return t.conflict(err)
 	}
 	if c.settings.WarehouseHistoryTables.Match(t.source) {
-		t.history = &Table{Name: t.Name, Log: true, Key: []int{t.width}, Columns: slices.Concat(t.Columns[:t.width], []Column{
-			{Name: keyColumn}, {Name: opColumn}, {Name: committedColumn, Type: Type{Kind: TimestampTZ}},
-		})}
-		t.history.Name.Name += historySuffix
+		t.history = t.historyTable()
 	}
 	return nil
 }
 
-// open returns a table that can hold these changes. Without a change from its start on, it may have no layouts.
-func (c *catalog) open(ctx context.Context, source settings.TableName, changes []change) (*table, error) {
+func (t *table) historyTable() *Table {
+	history := &Table{Name: t.Name, Log: true, Key: []int{t.width}, Columns: slices.Concat(t.Columns[:t.width], []Column{
+		{Name: keyColumn}, {Name: opColumn}, {Name: committedColumn, Type: Type{Kind: TimestampTZ}},
+	})}
+	history.Name.Name += historySuffix
+	return history
+}
+
+// open returns a table, and the changes as it can hold them. Without a change from its start on, it may have no layouts.
+func (c *catalog) open(ctx context.Context, source settings.TableName, changes []change) (*table, []change, error) {
 	t, err := c.read(ctx, source)
+	if err == nil && !t.exists && t.notes[ownerNote] != "" {
+		err = c.restart(ctx, t)
+	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if !t.exists && t.notes[ownerNote] != "" {
-		if err := c.restart(ctx, t); err != nil {
-			return nil, err
-		}
+	changes, reread, err := c.conceal(ctx, t, changes)
+	if err == nil && reread {
+		t, err = c.read(ctx, source)
 	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return t, changes, c.extend(ctx, t, changes)
+}
+
+// extend makes or alters a table for these changes.
+func (c *catalog) extend(ctx context.Context, t *table, changes []change) error {
+	source := t.source
 	if t.Soft != c.settings.WarehouseSoftDeleteTables.Match(source) {
-		return nil, Stopf("the warehouse's table %s was made with %s deletes: set ROWFERRY_WAREHOUSE_SOFT_DELETE_TABLES as it was, or %s", t.Name, t.notes[deletesNote], t.cure())
+		return Stopf("the warehouse's table %s was made with %s deletes: set ROWFERRY_WAREHOUSE_SOFT_DELETE_TABLES as it was, or %s", t.Name, t.notes[deletesNote], t.cure())
 	}
 	before, notes := slices.Clone(t.layouts), c.news(t, changes)
 	if len(t.layouts) == 0 || len(notes) == 0 && c.tables[source] == t {
-		return t, nil
+		return nil
 	}
 	notes[deletesNote] = map[bool]string{false: "hard", true: "soft"}[t.Soft]
 	maps.Copy(t.notes, notes)
 	if err := c.build(t); err != nil {
-		return nil, err
+		return err
 	}
 	c.advise(ctx, t, before)
 	// Without transactions a kill may come between these. The shapes are first, so that no later
 	// process writes a row without knowing every column. The owner is last: it says that the table was made.
 	if err := c.engine.Note(ctx, t.Name, notes); err != nil {
-		return nil, err
+		return err
 	}
 	if err := c.ensure(ctx, t); err != nil {
-		return nil, err
+		return err
 	}
 	if err := c.note(ctx, t, ownerNote, c.owner(source)); err != nil {
-		return nil, err
+		return err
 	}
 	if !t.exists {
 		c.created = append(c.created, source)
 	}
 	t.exists, c.tables[source] = true, t
-	return t, nil
+	return nil
 }
 
 // restart lets a table that was put aside begin again, from the change that it could not follow.
 func (c *catalog) restart(ctx context.Context, t *table) error {
-	kept := map[string]string{FloorNote: t.Floor, sweptNote: t.notes[sweptNote], startNote: max(t.notes[startNote], t.notes[conflictNote])}
-	if err := c.engine.Note(ctx, t.Name, kept); err != nil {
+	lasting := map[string]string{FloorNote: t.Floor, sweptNote: t.notes[sweptNote], startNote: max(t.notes[startNote], t.notes[conflictNote])}
+	if err := c.engine.Note(ctx, t.Name, lasting); err != nil {
 		return err
 	}
-	t.notes = kept
+	t.notes = lasting
 	c.warn(fmt.Sprintf("the warehouse's table %s is gone, and the new one is whole only after `rowferry snapshot %s`", t.Name, t.source))
-	return c.engine.Forget(ctx, t.Name, slices.Collect(maps.Keys(kept))...)
+	return c.engine.Forget(ctx, t.Name, slices.Collect(maps.Keys(lasting))...)
 }
 
 // news adds the layouts that are new to the table, and returns the notes that it lacks.
@@ -232,6 +278,7 @@ func (c *catalog) news(t *table, changes []change) map[string]string {
 		}
 	}
 	for l, position := range lowest {
+		t.noteUnsigned(l, changes, notes)
 		if name := shapeNote + l.fingerprint; t.notes[name] == "" && notes[name] == "" {
 			shape, _ := json.Marshal(l.Shape) // It has a fingerprint, so it has JSON.
 			notes[name], t.layouts = position+" "+string(shape), append(t.layouts, sighting{l, position})

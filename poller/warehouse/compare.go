@@ -62,6 +62,9 @@ func (c *comparison) run(ctx context.Context) error {
 	if err := c.describe(ctx); err != nil || len(c.t.layouts) == 0 {
 		return err
 	}
+	if err := c.auditRows(ctx); err != nil {
+		return err
+	}
 	sums, sizes, err := c.checksums(ctx)
 	if err != nil {
 		return err
@@ -116,6 +119,9 @@ func (c *comparison) describe(ctx context.Context) (err error) {
 		}
 		c.report(lacking)
 	}
+	// A repair reads the table again, as it is.
+	delete(c.tables, name)
+	c.t.widenUnsigned(l)
 	for i, column := range c.t.Columns {
 		if l.field(column.Name) >= 0 {
 			c.compared = append(c.compared, i)

@@ -104,7 +104,7 @@ func (d declaration) decimal() Type {
 		scale := max(4, d.moneyScale)
 		return decimalType(19+scale, scale)
 	case "bigint":
-		return decimalType(20, 0) // Only an unsigned one is no integer.
+		return unsignedType // Only an unsigned one is no integer.
 	}
 	return decimalType(d.precision, d.scale)
 }

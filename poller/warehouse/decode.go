@@ -53,7 +53,7 @@ type decoder struct {
 
 // envelope holds the members of one, as JSON.
 type envelope struct {
-	before, after, op, overflow           []byte
+	before, after, key, op, overflow      []byte
 	name, position, shape, committedMicro []byte
 }
 
@@ -65,6 +65,8 @@ func (e *envelope) scan(value []byte) bool {
 			e.before = member
 		case `"after"`:
 			e.after = member
+		case `"key"`:
+			e.key = member
 		case `"source"`:
 			source = member
 		case `"op"`:
@@ -109,11 +111,9 @@ func (d *decoder) decode(ctx context.Context, record *events.Record, memory *are
 			return c, err
 		}
 	}
-	l := d.layouts[string(e.shape)]
-	if l == nil {
-		if l, err = d.load(ctx, string(e.shape)); err != nil {
-			return c, err
-		}
+	l, err := d.layout(ctx, e.shape)
+	if err != nil {
+		return c, err
 	}
 	c = change{layout: l, position: string(e.position)}
 	c.committed, _ = strconv.ParseInt(string(e.committedMicro), 10, 64)
@@ -228,6 +228,13 @@ func (d *decoder) follow(ctx context.Context, pointer []byte) (e envelope, err e
 		err = badf("the value that it points to is no envelope")
 	}
 	return e, err
+}
+
+func (d *decoder) layout(ctx context.Context, fingerprint []byte) (*layout, error) {
+	if l := d.layouts[string(fingerprint)]; l != nil {
+		return l, nil
+	}
+	return d.load(ctx, string(fingerprint))
 }
 
 func (d *decoder) load(ctx context.Context, fingerprint string) (*layout, error) {

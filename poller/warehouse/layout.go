@@ -24,11 +24,13 @@ type layout struct {
 
 type field struct {
 	events.Column
+	published
 	// label is its name as JSON.
 	label   []byte
 	logical Type
 	convert converter
-	key     bool
+	// unsigned says that it may exceed an Int64, which is its logical type.
+	key, unsigned bool
 	// initial is the text of its Default.
 	initial []byte
 }
@@ -43,16 +45,22 @@ func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*layout
 		if strings.HasPrefix(column.Name, ownPrefix) {
 			return nil, Stopf("%s has the column %q, and the warehouse keeps such names for itself: leave it out with ROWFERRY_COLUMN_EXCLUDE_LIST", l.name, column.Name)
 		}
-		f := field{Column: column, key: slices.Contains(shape.Key, column.Name)}
+		f := field{Column: column, published: publishedAs(column, &schema), key: slices.Contains(shape.Key, column.Name)}
 		f.label, _ = json.Marshal(column.Name)
 		d := parseDeclaration(column.Type)
+		if f.hashed {
+			d = declaration{name: "text"}
+		}
 		d.encoding, d.moneyScale = column.Encoding, s.MoneyFractionDigits
 		f.logical, f.convert = interpret(&schema, d)
 		if f.logical.Kind == Time && shape.Connector == "mysql" {
 			f.logical.Kind = Duration
 		}
+		if d.name == "bigint" && f.logical.Kind == Int64 && strings.Contains(column.Type, " unsigned") {
+			f.unsigned, f.convert = true, unsignedInteger
+		}
 		if shape.Connector == "mysql" {
-			f.Unavailable = nil // Its events have every value, and its shapes give the empty string as the placeholder.
+			f.Unavailable = nil // Its events have every value, though older shapes give the empty string as the placeholder.
 		}
 		switch {
 		case f.logical.Array && !engine.Fit(f.logical, f.key).Array:

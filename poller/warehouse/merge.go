@@ -26,7 +26,7 @@ type merger struct {
 
 // merge applies changes that are all of one table. Those that are not from the stream are repairs.
 func (c *catalog) merge(ctx context.Context, source settings.TableName, changes []change, fromStream bool) error {
-	t, err := c.open(ctx, source, changes)
+	t, changes, err := c.open(ctx, source, changes)
 	if err != nil || len(t.layouts) == 0 {
 		return err
 	}
@@ -40,18 +40,22 @@ func (c *catalog) merge(ctx context.Context, source settings.TableName, changes 
 		if ch.position < start {
 			continue
 		}
-		v := t.version(ch)
-		if fromStream && t.history != nil {
+		v, lacksKey := t.version(ch), t.mapping(ch.layout).lacksKey
+		// Without their keys, a snapshot's rows cannot be told from their duplicates.
+		if fromStream && t.history != nil && (!lacksKey || ch.op != events.OpRead) {
 			if entry := t.entry(ch, v); !logged[string(entry.Values[t.width])] {
 				history, logged[string(entry.Values[t.width])] = append(history, entry), true
 			}
+		}
+		if ch.op == events.OpRead && fromStream {
+			read = max(read, ch.position)
 		}
 		switch {
 		case ch.op == events.OpTruncate:
 			truncated = max(truncated, ch.position)
 			continue
-		case ch.op == events.OpRead && fromStream:
-			read = max(read, ch.position)
+		case lacksKey:
+			continue
 		case ch.op == events.OpDelete && !t.keyless:
 			if err := m.bequeath(ctx, ch, v, creates); err != nil {
 				return err

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -23,16 +25,19 @@ func (c *catalog) advise(ctx context.Context, t *table, before []sighting) {
 		if i == 0 || c.store == nil || known(l) && known(t.layouts[i-1]) {
 			continue
 		}
-		problem := t.unlogged(t.layouts[:i], l.layout)
-		if problem == "" {
-			continue
+		if problem := t.unlogged(t.layouts[:i], l.layout); problem != "" {
+			c.mend(ctx, t, l.position, fmt.Sprintf("%s changed: %s", t.source, problem))
 		}
-		switch err := c.refill(ctx, t, l.position); {
-		case err == nil:
-			c.warn(fmt.Sprintf("%s changed: %s. A snapshot of it is requested, to mend its older rows", t.source, problem))
-		case !errors.Is(err, errCovered):
-			c.warn(fmt.Sprintf("%s changed: %s, so its older rows in the warehouse may differ from the source's. Run `rowferry snapshot %[1]s`, which apply could not request: %[3]v", t.source, problem, err))
-		}
+	}
+}
+
+// mend sees to a snapshot from a position on, and says why.
+func (c *catalog) mend(ctx context.Context, t *table, position, problem string) {
+	switch err := c.refill(ctx, t, position); {
+	case err == nil:
+		c.warn(problem + ". A snapshot of it is requested, to mend its older rows")
+	case !errors.Is(err, errCovered):
+		c.warn(fmt.Sprintf("%s, so its older rows in the warehouse may differ from the source's. Run `rowferry snapshot %s`, which apply could not request: %v", problem, t.source, err))
 	}
 }
 
@@ -82,9 +87,11 @@ func (t *table) unlogged(earlier []sighting, newer *layout) string {
 		switch at := t.feeder(older, f.Name); {
 		case at < 0 && slices.ContainsFunc(earlier, func(l sighting) bool { return l.field(f.Name) >= 0 }):
 			return fmt.Sprintf("a new column took the name %q of a dropped one", f.Name)
+		case at < 0 && t.wasExcluded(&f):
+			return fmt.Sprintf("the column %q is no longer left out", f.Name)
 		case at < 0 && f.Default == nil && (!f.Nullable || f.Number == 0 || f.DefaultUnknown):
 			return fmt.Sprintf("the source does not tell what the new column %q holds", f.Name)
-		case at < 0:
+		case at < 0, f.erased, older.fields[at].erased:
 		case older.fields[at].Number != f.Number && older.fields[at].Number*f.Number != 0:
 			return fmt.Sprintf("another column took the name %q", f.Name)
 		case !keepsValues(older.fields[at].logical, f.logical):
@@ -95,6 +102,15 @@ func (t *table) unlogged(earlier []sighting, newer *layout) string {
 		return "it lost a column, and has no key"
 	}
 	return ""
+}
+
+func (t *table) wasExcluded(f *field) bool {
+	for name, number := range t.notes {
+		if strings.HasPrefix(name, excludedNote) && number == strconv.Itoa(f.Number) && (f.Number != 0 || name == excludedNote+f.Name) {
+			return true
+		}
+	}
+	return false
 }
 
 // keepsValues reports whether a change of type is one that leaves every value as it was.

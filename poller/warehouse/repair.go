@@ -56,7 +56,7 @@ func (c *comparison) evolve(ctx context.Context) error {
 		return err
 	}
 	return c.atomically(ctx, func() error {
-		t, err := c.open(ctx, c.t.source, []change{{layout: c.source.layout, position: base + repairMark}})
+		t, _, err := c.open(ctx, c.t.source, []change{{layout: c.source.layout, position: base + repairMark}})
 		if err == nil {
 			c.t = t
 		}

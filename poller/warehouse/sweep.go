@@ -101,8 +101,7 @@ func (s *sweeper) sweepTable(ctx context.Context, source settings.TableName, rec
 		s.warn(fmt.Sprintf("some shards may not have delivered the last snapshot of %s yet, so a later run removes the rows that it did not find", source))
 		return nil
 	case record.Rows > 0 && t.notes[readNote] < first:
-		s.warn(fmt.Sprintf("the stream no longer held the last snapshot of %s, so the warehouse may lack rows: run `rowferry snapshot %[1]s`", source))
-		return nil
+		return s.missed(ctx, t, record)
 	case !t.exists:
 		return nil
 	default:
@@ -111,6 +110,17 @@ func (s *sweeper) sweepTable(ctx context.Context, source settings.TableName, rec
 		}
 		return s.note(ctx, t, sweptNote, first)
 	}
+}
+
+// missed is for a snapshot of which no row came, as when apply starts late. It requests
+// another just once, so that a lasting cause does not keep the source busy.
+func (s *sweeper) missed(ctx context.Context, t *table, record events.Snapshot) error {
+	if t.notes[missedNote] != "" || s.settings.OutboxTables.Match(t.source) {
+		s.warn(fmt.Sprintf("the stream no longer held the last snapshot of %s, so the warehouse may lack rows: run `rowferry snapshot %[1]s`", t.source))
+		return nil
+	}
+	s.mend(ctx, t, string(record.LastPosition)+repairMark, fmt.Sprintf("the stream no longer held the last snapshot of %s", t.source))
+	return s.note(ctx, t, missedNote, "yes")
 }
 
 // checkCreated warns of a new table that no snapshot fills, as after a rename at the source.

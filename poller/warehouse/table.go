@@ -39,16 +39,21 @@ type sighting struct {
 type mapping struct {
 	from []int
 	// same says that a row of the layout is one of the table as it is.
-	same bool
+	same     bool
+	lacksKey bool
 }
 
 // build derives the columns from the layouts. It fails if no table can hold them all.
-func (t *table) build(engine Engine, asText func(column string) bool) error {
+func (t *table) build(engine Engine) error {
 	t.mappings, t.keyless = map[*layout]*mapping{}, len(t.layouts[0].Key) == 0
+	defaulted := map[string]bool{}
 	for _, l := range t.layouts {
 		for _, f := range l.fields {
 			if t.column(f.Name) < 0 {
-				t.Columns = append(t.Columns, Column{Name: f.Name, logical: f.logical, Default: f.initial})
+				t.Columns = append(t.Columns, Column{Name: f.Name, logical: f.logical})
+			}
+			if !f.erased && !defaulted[f.Name] {
+				t.Columns[t.column(f.Name)].Default, defaulted[f.Name] = f.initial, true
 			}
 		}
 	}
@@ -61,7 +66,10 @@ func (t *table) build(engine Engine, asText func(column string) bool) error {
 			return err
 		}
 		c := &t.Columns[i]
-		if c.Type = engine.Fit(c.logical, slices.Contains(t.Key, i)); asText(c.Name) && !c.Type.Array && c.Type.Kind != Bytes {
+		if t.notes[unsignedNote+c.Name] != "" && c.logical.Kind.within(Int16, Decimal) {
+			c.logical, _ = widen(c.logical, unsignedType)
+		}
+		if c.Type = engine.Fit(c.logical, slices.Contains(t.Key, i)); t.notes[textNote+c.Name] != "" && !c.Type.Array && c.Type.Kind != Bytes {
 			c.Type = Type{Kind: Text}
 		}
 	}
@@ -87,8 +95,12 @@ func (t *table) buildColumn(i int) error {
 		if f.Name != c.Name && !slices.Contains(c.Twins, f.Name) {
 			c.Twins = append(c.Twins, f.Name)
 		}
+		// An erased field has no values, so its type counts only until another gives one.
 		if first {
-			c.logical, first = f.logical, false
+			c.logical, first = f.logical, f.erased
+		}
+		if c.Erased = c.Erased || f.erased; f.erased {
+			continue
 		}
 		wider, ok := widen(c.logical, f.logical)
 		if !ok {
@@ -145,7 +157,7 @@ func (t *table) mapping(l *layout) *mapping {
 	if m != nil {
 		return m
 	}
-	m = &mapping{same: len(l.fields) == len(t.Columns)}
+	m = &mapping{same: len(l.fields) == len(t.Columns), lacksKey: l.lacksKey()}
 	for i, c := range t.Columns[:t.width] {
 		at := t.feeder(l, c.Name)
 		m.from = append(m.from, at)

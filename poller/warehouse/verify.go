@@ -33,8 +33,8 @@ type Verifier struct {
 
 // Difference is a row, or a table's columns, in which the warehouse is not the source.
 type Difference struct {
-	Table string `json:"table"`
-	// Kind is changed, missing, extra, repeated or missing_columns.
+	Table string `json:"table,omitempty"`
+	// Kind is changed, missing, extra, repeated, missing_columns, hidden or hidden_in_parked. The last has no Table.
 	Kind string `json:"difference"`
 	// Key has each value as text. For a table without a key it is the row's hash.
 	Key      map[string]string `json:"key,omitempty"`
@@ -67,11 +67,25 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	if err == nil && v.Repair {
 		err = v.Engine.Prepare(ctx)
 	}
+	rules := newRules(v.Settings, &current)
+	newComparison := func() *comparison {
+		c := &comparison{Verifier: v, catalog: newCatalog(v.Settings, v.Engine, v.Store, w.warn), result: &result}
+		c.rules = rules
+		return c
+	}
+	var unerased []settings.TableName
+	if err == nil {
+		unerased, err = newComparison().auditNotes(ctx)
+	}
 	for i := 0; i < len(tables) && err == nil; i++ {
+		if slices.Contains(unerased, tables[i].TableName) {
+			w.warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
+			continue
+		}
 		if current.Snapshot(tables[i].ID) != nil {
 			w.warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
 		}
-		c := &comparison{Verifier: v, catalog: newCatalog(v.Settings, v.Engine, w.warn), result: &result}
+		c := newComparison()
 		c.source = newSourceTable(v, current.Checkpoint, tables[i], w.warn)
 		if err = c.run(ctx); errors.Is(err, errFilled) {
 			err = c.run(ctx)

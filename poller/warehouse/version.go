@@ -109,6 +109,9 @@ func (t *table) stored(row *Row) *version {
 // entry is a change as a row of the history. The rows of a snapshot's window share their position.
 func (t *table) entry(ch *change, v *version) *Row {
 	key := append([]byte(ch.position+" "), shortHash(t.appendIdentity(nil, v.Values))[:16]...)
+	if t.mapping(ch.layout).lacksKey && (ch.op != events.OpTruncate || t.keyless) {
+		key = []byte(ErasedKeyPrefix + ch.position + "_1")
+	}
 	committed := appendTime(nil, time.UnixMicro(ch.committed), isoLayout, "+00")
 	entry := &Row{Position: ch.position, Values: slices.Concat(v.Values[:t.width], [][]byte{key, []byte(ch.op), committed})}
 	if ch.unavailable != nil {

@@ -6,11 +6,14 @@
 // second process all end in the same tables, even on an engine without transactions. Only a
 // value that a row inherits is read before it is written: without transactions, two processes
 // agree on it if the row's events first arrive in order.
+//
+// A shape's note is removed only when a column rule has come to hide what it shows, and those values are erased.
 package warehouse
 
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -42,6 +45,9 @@ type Engine interface {
 	Notes(ctx context.Context, table settings.TableName) (map[string]string, error)
 	// Note saves notes. Of two values under one name, the bytewise greater stays.
 	Note(ctx context.Context, table settings.TableName, notes map[string]string) error
+	// AllNotes visits each table's notes. A visit must not use the engine.
+	AllNotes(ctx context.Context, visit func(table settings.TableName, notes map[string]string) error) error
+	DeleteNotes(ctx context.Context, table settings.TableName, names []string) error
 	// Forget removes what is kept for a table that no longer exists, except the notes of these names.
 	Forget(ctx context.Context, table settings.TableName, except ...string) error
 
@@ -55,11 +61,18 @@ type Engine interface {
 	Purge(ctx context.Context, table *Table) error
 	// Select visits rows, each valid during its visit. Given keys, it also visits their deletions, so a key may come as both.
 	Select(ctx context.Context, table *Table, query Query, visit func(*Row) error) error
+	// Exposed finds the highest position of the rows that have a secret, deleted ones included. The table or the column may be absent.
+	Exposed(ctx context.Context, table *Table, secret Secret) (position string, found bool, _ error)
+	// Erase removes secrets, and gives their columns the types that they state. It can be repeated.
+	Erase(ctx context.Context, table *Table, erasure Erasure) error
 
 	Cursors(ctx context.Context, pipeline string) (map[string]string, error)
 	SaveCursors(ctx context.Context, pipeline string, cursors map[string]string) error
 	// Park keeps a message, once for each place in the stream.
 	Park(ctx context.Context, message Parked) error
+	// Parked visits messages, each valid during its visit, which must not use the engine.
+	Parked(ctx context.Context, pipeline string, visit func(Parked) error) error
+	Unpark(ctx context.Context, messages []Parked) error
 	Close()
 }
 
@@ -82,6 +95,8 @@ type Column struct {
 	// When it is added, the rows that exist get the value of the first of Twins that exists, or else Default.
 	Twins   []string
 	Default []byte
+	// Erased says that it has been emptied, and may have been left as text until a shape gave it this type.
+	Erased bool
 
 	// logical is its type before the engine fitted it.
 	logical Type
@@ -104,6 +119,47 @@ type Query struct {
 	Keys [][][]byte
 	// Inheriting picks only rows with an Inherited.
 	Inheriting bool
+}
+
+// Secret is a column with values that a rule hides. They become NULL.
+type Secret struct {
+	Column
+	// Drop says that the column goes with them.
+	Drop bool
+	// Key says that the table's key is made of it, so a row that has such a value cannot keep its key.
+	Key bool
+	// Allowed is nil if no value may stay.
+	Allowed *Allowed
+}
+
+// Allowed are the values that match a Pattern, if there is one, or have at most Length characters or bytes.
+type Allowed struct {
+	Pattern string
+	Length  int
+	// Since, unless it is empty, allows only those of rows from this position on that inherit nothing.
+	Since string
+}
+
+// Erasure is what a table must lose.
+type Erasure struct {
+	Secrets []Secret
+	// Through is a position above which no row has a secret. An engine without transactions leaves those rows alone.
+	Through string
+	// A row that cannot keep its key is removed, unless these keep it. Its key then is ErasedKeyPrefix, its position, _ and a number from 1.
+	KeepAll, KeepDeleted bool
+}
+
+// ErasedKeyPrefix starts the key of a row whose own was erased.
+const ErasedKeyPrefix = ownPrefix + "erased_"
+
+// Replaced returns the columns that take the new key of a row that is kept.
+func (e Erasure) Replaced(t *Table) (columns []Column) {
+	for _, i := range t.Key {
+		if t.Log || slices.ContainsFunc(e.Secrets, func(s Secret) bool { return s.Name == t.Columns[i].Name }) {
+			columns = append(columns, t.Columns[i])
+		}
+	}
+	return columns
 }
 
 // FloorNote names the note that holds a table's Floor.

@@ -67,6 +67,25 @@ func TestAnEmptyStringFromMySQLIsNoPlaceholder(t *testing.T) {
 	m.expect("SELECT length(v), length(raw) FROM t", "0 0")
 }
 
+func TestAWarehouseThatStartsLateRequestsOneSnapshot(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, _ := harness.OnPostgres(t, threeRows, "WAREHOUSE="+m.url)
+	testbed.Must(t, os.Truncate(p.Ready().StreamFile(), 0))
+	step(p)
+	step(p)
+	m.expect(allRows, "1 a, 2 b, 3 c")
+
+	p.Set("WAREHOUSE=" + onPostgres(t).url)
+	for _, want := range []int64{0, 3, 0} {
+		if o := p.Drain(); o.Events != want {
+			t.Fatalf("the pipeline published %d events, want %d", o.Events, want)
+		}
+		testbed.Must(t, os.Truncate(p.StreamFile(), 0))
+		expectWarning(t, p.Must("apply", "--once"), "no longer held")
+	}
+}
+
 func TestACopyOfAWarehouseTableIsNotTakenOver(t *testing.T) {
 	t.Parallel()
 	m := onPostgres(t)

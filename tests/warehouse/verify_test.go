@@ -62,7 +62,7 @@ func TestARepairBeatsOlderEventsAndYieldsToNewerOnes(t *testing.T) {
 		m.expect(allRows, "1 unlogged, 4 unlogged, 5 e")
 
 		db.Exec(t, "UPDATE t SET v = 'newer' WHERE id = 1; INSERT INTO t VALUES (2, 'again')")
-		step(p.Set("SKIPPED_OPERATIONS="))
+		step(p.Change("SKIPPED_OPERATIONS=", "SNAPSHOT=never"))
 		m.expect(allRows, "1 newer, 2 again, 4 unlogged, 5 e")
 	})
 }

@@ -1,0 +1,151 @@
+package warehouse
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	encoder "github.com/rowferry/rowferry/poller/internal/envelope"
+	"github.com/rowferry/rowferry/poller/internal/jsonscan"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// park keeps a message less what the rules hide.
+func (c *catalog) park(ctx context.Context, p Parked) (err error) {
+	if p.Message, err = c.redact(ctx, p.Message); err != nil {
+		return err
+	}
+	return c.engine.Park(ctx, p)
+}
+
+var errEnough = errors.New("enough for one batch")
+
+// reviewParked reports whether parked messages have values that the rules hide, and may remove those.
+func (c *catalog) reviewParked(ctx context.Context, remove bool) (found bool, _ error) {
+	for {
+		var exposed []Parked
+		size := 0
+		visited := c.engine.Parked(ctx, c.settings.Name, func(p Parked) error {
+			if size > batchBytes {
+				return errEnough
+			}
+			redacted, err := c.redact(ctx, p.Message)
+			if !bytes.Equal(redacted, p.Message) {
+				p.Message = bytes.Clone(p.Message)
+				exposed, size = append(exposed, p), size+len(p.Message)+changeBytes
+			}
+			return err
+		})
+		if visited != nil && !errors.Is(visited, errEnough) {
+			return found, visited
+		}
+		if found = found || exposed != nil; exposed == nil || !remove {
+			return found, nil
+		}
+		if err := c.atomically(ctx, func() error {
+			for _, p := range exposed {
+				if err := c.park(ctx, p); err != nil {
+					return err
+				}
+			}
+			return c.engine.Unpark(ctx, exposed)
+		}); err != nil || visited == nil {
+			return found, err
+		}
+	}
+}
+
+var (
+	memberName = regexp.MustCompile(`"(?:[^"\\]|\\.)*"\s*:`)
+	tableNames = regexp.MustCompile(`"schema":("(?:[^"\\]|\\.)*"),"table":("(?:[^"\\]|\\.)*")`)
+)
+
+// redact puts null in place of each hidden value. Of a message that is no JSON and names a hidden column, it leaves nothing.
+func (c *catalog) redact(ctx context.Context, message []byte) ([]byte, error) {
+	if !c.rules.HasRules() {
+		return message, nil
+	}
+	hidden := c.hiddenByName(message)
+	if !json.Valid(message) {
+		if slices.ContainsFunc(memberName.FindAll(message, -1), func(name []byte) bool { return hidden(bytes.TrimRight(name, ": \t\r\n")) }) {
+			return nil, nil
+		}
+		return message, nil
+	}
+	var e envelope
+	if !e.scan(message) {
+		return nullMembers(message, hidden, true), nil
+	}
+	l, err := c.shapes.layout(ctx, e.shape)
+	if err != nil && !errors.As(err, new(badError)) {
+		return nil, err
+	}
+	if err == nil {
+		alone := sighting{layout: l}
+		r, byName := c.rules.of(l.name, map[string]string{idNote: c.tableIDs[l.name]}, nil), hidden
+		hidden = func(label []byte) bool {
+			name, _ := jsonscan.String(label)
+			if at := l.field(string(name)); at >= 0 {
+				return r.fate(alone, &l.fields[at]) != kept
+			}
+			return byName(label)
+		}
+	}
+	for _, row := range [][]byte{e.before, e.after, e.key} {
+		if redacted := nullMembers(row, hidden, false); !bytes.Equal(redacted, row) {
+			message = bytes.ReplaceAll(message, row, redacted)
+		}
+	}
+	return message, nil
+}
+
+// hiddenByName is for a message whose shape is unknown. A name counts if it is hidden in the table that the message names, or in any captured one.
+func (c *catalog) hiddenByName(message []byte) func(label []byte) bool {
+	var table settings.TableName
+	if match := tableNames.FindSubmatch(message); match != nil {
+		schema, _ := jsonscan.String(match[1])
+		name, _ := jsonscan.String(match[2])
+		table = settings.TableName{Schema: string(schema), Name: string(name)}
+	}
+	return func(label []byte) bool {
+		name, _ := jsonscan.String(label)
+		for _, columns := range c.rules.hidden {
+			for _, qualified := range columns {
+				if strings.HasSuffix(qualified, "."+string(name)) {
+					return true
+				}
+			}
+		}
+		return c.rules.Treatment(encoder.Qualify(table, string(name))).Hides()
+	}
+}
+
+// nullMembers takes valid JSON, and returns it as it is if it has nothing to hide.
+func nullMembers(value []byte, hidden func(label []byte) bool, nested bool) []byte {
+	var parts [][]byte
+	changed, brackets := false, "{}"
+	add := func(prefix, member, redacted []byte) {
+		parts, changed = append(parts, slices.Concat(prefix, redacted)), changed || !bytes.Equal(member, redacted)
+	}
+	isObject := jsonscan.Members(value, func(label, member []byte) {
+		redacted := member
+		if hidden(label) {
+			redacted = []byte("null")
+		} else if nested {
+			redacted = nullMembers(member, hidden, true)
+		}
+		add(slices.Concat(label, []byte(":")), member, redacted)
+	})
+	if !isObject && nested {
+		brackets = "[]"
+		jsonscan.Elements(value, func(element []byte) { add(nil, element, nullMembers(element, hidden, true)) })
+	}
+	if !changed {
+		return value
+	}
+	return slices.Concat([]byte(brackets[:1]), bytes.Join(parts, []byte(",")), []byte(brackets[1:]))
+}

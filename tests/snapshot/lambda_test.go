@@ -138,3 +138,14 @@ func TestAWorkerRefusesWhatItCannotTrust(t *testing.T) {
 		t.Error("a missing chunk function gave no warning")
 	}
 }
+
+func TestAWorkerWithOtherSettingsPublishesNothing(t *testing.T) {
+	w, _ := onLambda(t, 10)
+	fleet := w.Set("SCHEMAS_ENABLE=true").LambdaFleet(1, func(task []byte, run harness.Worker) ([]byte, error) { return run(task) })
+	outcome := w.Set("SCHEMAS_ENABLE=").Export(fleet...).Must("snapshot", "public.accounts", "--budget", "10s")
+	if !outcome.Warns("ROWFERRY_SCHEMAS_ENABLE is 'true' here") || len(w.Records()) > 0 {
+		t.Errorf("the stream has %d events after: %s", len(w.Records()), outcome.Stdout)
+	}
+	w.Set("CHUNK_FUNCTION=")
+	w.Check()
+}

@@ -13,20 +13,21 @@ import (
 const adminTime = time.Minute
 
 // Setup prepares the source and the state, records the settings, and requests the snapshots
-// that consumers need. It is safe to repeat.
-func (p *Pipeline) Setup(ctx context.Context) (Result, error) {
+// that consumers need. It is safe to repeat. If the first one fails, it leaves nothing.
+func (p *Pipeline) Setup(invocation context.Context) (Result, error) {
 	if p.SettingsErr != nil {
 		return Result{}, p.SettingsErr
 	}
-	return p.administer(ctx, func(ctx context.Context, r *Run) error {
-		revision, err := r.revise(ctx)
+	return p.administer(invocation, func(ctx context.Context, r *Run) error {
+		before := r.State()
+		revision, err := p.revise(ctx, before)
 		if err != nil {
 			return err
 		}
 		if gap := r.knownGap(); gap != nil {
 			err = gap
 		} else {
-			err = r.noteGap(ctx, p.Source.Check(ctx, &r.Output, r.State().Checkpoint))
+			err = r.noteGap(ctx, p.Source.Check(ctx, &r.Output, before.Checkpoint, p.roomForSetup(before)))
 		}
 		// The settings change during a gap too, since recover takes only the recorded ones.
 		if gap, isGap := errors.AsType[*GapError](err); isGap && !gap.NeedsPerson && r.State().Position != "" {
@@ -37,12 +38,25 @@ func (p *Pipeline) Setup(ctx context.Context) (Result, error) {
 		if err := r.takeOver(ctx, bySetup); err != nil {
 			return err
 		}
-		if err := r.record(ctx, revision); err != nil {
-			return err
+		if !before.Blank() {
+			return r.setUp(ctx, revision)
 		}
-		defer r.warnOfStandingFaults()
-		return r.provision(ctx, r.State().Checkpoint, p.Settings.Snapshot == "initial")
+		newLog := r.State().Position == ""
+		ctx, cancel := leavingTimeToUndo(ctx, invocation)
+		defer cancel()
+		if err := r.setUp(ctx, revision); err != nil {
+			return errors.Join(err, r.undo(invocation, newLog))
+		}
+		return nil
 	})
+}
+
+func (r *Run) setUp(ctx context.Context, v *revision) error {
+	if err := r.record(ctx, v); err != nil {
+		return err
+	}
+	defer r.warnOfStandingFaults()
+	return r.provision(ctx, r.State().Checkpoint, r.pipeline.Settings.Snapshot == "initial")
 }
 
 // Recovery is what a person allows Recover.
@@ -108,10 +122,7 @@ func (p *Pipeline) Teardown(ctx context.Context, dropAdopted bool) (Result, erro
 		if err != nil {
 			return err
 		}
-		_, err = r.Update(ctx, func(s *state.State) error {
-			*s = state.State{Format: s.Format, Writes: s.Writes, Lease: s.Lease}
-			return nil
-		})
+		_, err = r.Update(ctx, forget)
 		return err
 	})
 }

@@ -79,7 +79,7 @@ func (r *Run) recover(ctx context.Context, gap *GapError, snapshots bool) error 
 	if err := r.Save(ctx); err != nil {
 		return err
 	}
-	remains, logLost := r.State().Checkpoint, false
+	remains, logLost, fits := r.State().Checkpoint, false, roomIn(r.State())
 	for {
 		if gap != nil {
 			r.warn("recovering, because " + gap.Reason)
@@ -89,7 +89,7 @@ func (r *Run) recover(ctx context.Context, gap *GapError, snapshots bool) error 
 			}
 		}
 		// Only a recovery that can finish may begin.
-		err := r.pipeline.Source.Check(ctx, &r.Output, remains)
+		err := r.pipeline.Source.Check(ctx, &r.Output, remains, fits)
 		if err == nil {
 			break
 		}

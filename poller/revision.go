@@ -34,8 +34,8 @@ var noSnapshot = []string{
 }
 
 // revise compares setup's settings with the recorded ones. It refuses a change that looks like a slip.
-func (r *Run) revise(ctx context.Context) (*revision, error) {
-	s, current := r.pipeline.Settings, r.State()
+func (p *Pipeline) revise(ctx context.Context, current state.State) (*revision, error) {
+	s := p.Settings
 	v := &revision{next: s.Record(), withheld: current.Withheld}
 	if v.differences = current.Settings.Compare(v.next); current.Position == "" || current.Settings != nil && v.differences == nil {
 		v.differences = nil
@@ -46,14 +46,14 @@ func (r *Run) revise(ctx context.Context) (*revision, error) {
 	}
 	var topics []string
 	var err error
-	if v.tables, topics, err = r.pipeline.outline(ctx, current.Checkpoint); err != nil {
+	if v.tables, topics, err = p.outline(ctx, current.Checkpoint); err != nil {
 		return nil, err
 	}
 	earlier := current.Settings
 	if earlier == nil {
 		// Format 1 knows too little for a comparison, so it is taken to have had these settings wherever it cannot tell.
 		earlier, v.differences = v.next, nil
-		if err := r.pipeline.checkDestinations(ctx, &current, topics, false); isSettingsError(err) {
+		if err := p.checkDestinations(ctx, &current, topics, false); isSettingsError(err) {
 			v.differences = []settings.Difference{{Setting: "STREAM", Was: "another stream", Is: "'" + v.next["STREAM"] + "'"}}
 		} else if err != nil {
 			return nil, err

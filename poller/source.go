@@ -62,10 +62,12 @@ type Provisioner interface {
 	// Mark leaves a mark with the log, where the database has a place for one. It returns a
 	// *MarkDeniedError if the user lacks the right.
 	Mark(ctx context.Context, mark Mark) error
-	// Check fails if Setup could not succeed, and changes nothing.
-	Check(ctx context.Context, out *Output, saved state.Checkpoint) error
+	// Check fails if Setup could not succeed, and changes nothing. It shows fits a checkpoint of about the size of Setup's.
+	Check(ctx context.Context, out *Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error
 	// Setup captures the tables that the settings name. A new log gets this epoch.
 	Setup(ctx context.Context, saved state.Checkpoint, epoch string) (state.Checkpoint, error)
+	// Undo removes what the last Setup added to the database, however far that got. It does nothing after Close.
+	Undo(ctx context.Context) error
 	// Script returns the SQL with which a DBA prepares the database for Setup.
 	Script(ctx context.Context) (string, error)
 	// DropLog discards the changes that the database holds for this pipeline. If it is

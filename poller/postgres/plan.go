@@ -149,7 +149,7 @@ func (p *plan) statements(marked bool) (sql []string) {
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint) error {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
 		return err
@@ -179,6 +179,16 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	}
 	c.tables = p.captured(c.tables)
 	if err := s.checkEvents(ctx, p, c, out); err != nil {
+		return err
+	}
+	for _, table := range p.wanted.Tables {
+		for _, member := range p.members(table) {
+			if member != table {
+				c.notePartition(p.status, table.ID, member)
+			}
+		}
+	}
+	if err := cmp.Or(c.checkRules(p.catalog, s.silentEncoder(p.Database)), fits(c.checkpoint())); err != nil {
 		return err
 	}
 	if !c.hasLog() && (p.Slot == nil || p.Slot.Lost || saved.Source != nil) {

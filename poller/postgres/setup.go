@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -53,7 +54,11 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err != nil {
 		return saved, err
 	}
+	s.attempt = attempt{plan: p}
 	if err := s.alterPublication(ctx, p.statements(true)); err != nil {
+		if refused(err) {
+			s.attempt.plan = nil
+		}
 		return saved, err
 	}
 	if err := s.awaitReplay(ctx); err != nil {
@@ -89,10 +94,14 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err := c.notePublished(ctx, &s.admin, p.status, earlier); err != nil {
 		return saved, err
 	}
-	if err := c.checkRules(p.catalog, pg.NewEncoder(s.settings, p.Database, &poller.Output{Warn: func(string) {}}, "")); err != nil {
+	if err := c.checkRules(p.catalog, s.silentEncoder(p.Database)); err != nil {
 		return saved, err
 	}
 	return c.checkpoint(), nil
+}
+
+func (s *Source) silentEncoder(database string) *envelope.Encoder {
+	return pg.NewEncoder(s.settings, database, &poller.Output{Warn: func(string) {}}, "")
 }
 
 // captured lists the wanted tables under their present names, and keeps what is known of earlier ones.
@@ -144,7 +153,9 @@ func (s *Source) createSlot(ctx context.Context) error {
 	} else if s.main.Version >= 17 {
 		create = `SELECT pg_create_logical_replication_slot($1, 'pgoutput', failover => true)`
 	}
+	s.attempt.slot = true
 	if err := s.main.Exec(ctx, dropSlot(name), pg.Query(watchClient), pg.Query(create, name)); err != nil {
+		s.attempt.slot = !refused(err)
 		return fmt.Errorf("making the replication slot %s, which waits for every open transaction to end: %w", name, err)
 	}
 	return nil

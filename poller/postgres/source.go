@@ -24,7 +24,8 @@ type Source struct {
 	// side serves the questions that arise while main is in the middle of a result.
 	main, side, admin, replication pg.Session
 
-	reader *reader // set by Start
+	reader  *reader // set by Start
+	attempt attempt
 }
 
 // New contacts nothing.
@@ -130,6 +131,7 @@ func (s *Source) Close(ctx context.Context) {
 		s.reader.dropCopy(ctx)
 		s.reader = nil
 	}
+	s.attempt = attempt{}
 	s.main.Close()
 	s.side.Close()
 	s.admin.Close()

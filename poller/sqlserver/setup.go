@@ -25,7 +25,7 @@ func (s *Source) BeginAt(commit string) error {
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint) error {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
 		return err
@@ -50,10 +50,19 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if p.replica && len(p.statements()) > 0 {
 		return errors.New("capture cannot be enabled on a read-only replica: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
-	if err := cmp.Or(p.checkEvents(ctx, c, out), p.checkRights(ctx, &s.admin)); err != nil {
+	if err := cmp.Or(p.checkEvents(ctx, c, out), fits(p.expected(c)), p.checkRights(ctx, &s.admin)); err != nil {
 		return err
 	}
 	return p.advise(ctx, &s.admin, out.Warn)
+}
+
+// expected is a checkpoint of about the size of Setup's.
+func (p *plan) expected(c *capture) state.Checkpoint {
+	trial := &capture{details: c.details}
+	for _, table := range p.wanted {
+		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}, instanceID: table.id, instanceName: nextInstance(p.settings, table).name})
+	}
+	return trial.checkpoint()
 }
 
 // checkRights leaves a platform's own procedure to say who may call it.
@@ -118,6 +127,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 			c.position.commit = p.newest.LSN.next()
 		}
 	}
+	s.attempt = p
 	for _, statement := range p.statements() {
 		if err := s.administer(ctx, statement); err != nil {
 			return saved, err
@@ -144,6 +154,29 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 		return saved, err
 	}
 	return c.checkpoint(), nil
+}
+
+// Undo implements poller.Provisioner. Capture stays on in the database, as after a teardown.
+func (s *Source) Undo(ctx context.Context) error {
+	if s.attempt == nil {
+		return nil
+	}
+	now, err := s.admin.inspect(ctx, look{})
+	if err != nil {
+		return err
+	}
+	for _, before := range s.attempt.wanted {
+		table := now.byID[before.id]
+		if table == nil || before.tracked || len(before.instances) > 0 {
+			continue
+		}
+		for _, in := range table.instances {
+			if owns(s.settings, table, in) {
+				err = errors.Join(err, s.administer(ctx, disableTable(table, in)))
+			}
+		}
+	}
+	return err
 }
 
 // covering is the newest instance that reaches back to a commit, or else the oldest.

@@ -30,6 +30,7 @@ type Source struct {
 
 	firstLSN lsn     // set by BeginAt
 	reader   *reader // set by Start
+	attempt  *plan   // set by Setup
 }
 
 // New contacts nothing.
@@ -76,7 +77,7 @@ func (s *Source) Release(context.Context, string) error { return nil }
 
 // Close implements poller.Source.
 func (s *Source) Close(context.Context) {
-	s.reader = nil
+	s.reader, s.attempt = nil, nil
 	s.main.close()
 	s.admin.close()
 }

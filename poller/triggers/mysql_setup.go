@@ -47,6 +47,7 @@ func (m *mysqlEngine) createLog(ctx context.Context, p *plan) (step, error) {
 			s.statements, s.needs = m.log.create(), append(s.needs, mysqlRight{"CREATE", name})
 		}
 	}
+	p.newLog = len(s.needs) == len(mysqlTables)
 	if err := m.createProcedure(p, &s); err != nil {
 		return s, err
 	}

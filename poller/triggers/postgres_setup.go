@@ -112,7 +112,7 @@ func (p *postgresEngine) createLog(ctx context.Context, planned *plan) (step, er
 	if status.Exists && !status.Ours {
 		return s, fmt.Errorf("the schema %s exists, and is not rowferry's: choose another ROWFERRY_NAME", p.schema)
 	}
-	if !status.Complete {
+	if planned.newLog = !status.Exists; !status.Complete {
 		s.statements = p.schema.create()
 	}
 	if status.Owner != "" && !status.Current {

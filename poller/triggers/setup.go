@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
@@ -72,6 +74,7 @@ type plan struct {
 	altered []*pg.Listed
 	// creation is the first of steps, if it has statements.
 	creation step
+	newLog   bool
 	warnings []string
 	// forDBA says that someone with every right takes the steps.
 	forDBA bool
@@ -116,6 +119,19 @@ func (p *plan) add(s step, table *pg.Listed) {
 	}
 }
 
+// padForTriggers gives the tables what they will have in the checkpoint, in its size only.
+func (c *capture) padForTriggers(mysql bool) {
+	const postgresBinding, mysqlBinding = len("4294967295"), 3 * len("01234567_c=01234567 ")
+	c.Keys = map[string][]int{}
+	for i, table := range c.tables {
+		if mysql {
+			c.tables[i].Binding = strings.Repeat("0", mysqlBinding)
+		} else {
+			c.tables[i].Binding, c.Keys[table.ID] = strings.Repeat("0", postgresBinding), []int{1, 2}
+		}
+	}
+}
+
 // captured lists the wanted tables under their present names, and keeps the barriers of earlier ones.
 func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []state.Table) {
 	for _, listed := range wanted.Tables {
@@ -140,7 +156,7 @@ func (s *Source) checkContinuity(ctx context.Context, c *capture, log *logState)
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint) error {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
 		return err
@@ -186,6 +202,10 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if err := s.db.checkEvents(ctx, c, p.listing, out); err != nil {
 		return err
 	}
+	c.padForTriggers(p.mysql != nil)
+	if err := fits(c.checkpoint()); err != nil {
+		return err
+	}
 	return s.db.checkRights(ctx, p)
 }
 
@@ -199,10 +219,12 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err != nil {
 		return saved, err
 	}
+	s.attempt = attempt{plan: p}
 	if err := s.applyAll(ctx, p.steps); err != nil {
 		return saved, err
 	}
 	if !c.hasLog() {
+		s.attempt.opened = true
 		if err := s.db.begin(ctx, epoch); err != nil {
 			return saved, fmt.Errorf("opening the trigger log as the user of ROWFERRY_SOURCE, for which `rowferry setup --print` shows the grants: %w", err)
 		}
@@ -234,12 +256,23 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	return c.checkpoint(), nil
 }
 
+// applyAll lets a step that is under way finish, so that it is known what the database has.
 func (s *Source) applyAll(ctx context.Context, steps []step) error {
+	stepCtx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer cancel(nil)
+	defer context.AfterFunc(ctx, func() {
+		_ = retry.Sleep(stepCtx, (lockSeconds+1)*time.Second)
+		cancel(context.Cause(ctx))
+	})()
 	for _, next := range steps {
 		if next.statements == nil {
 			continue
 		}
-		if err := s.db.apply(ctx, next); err != nil {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err := s.db.apply(stepCtx, next); err != nil {
+			s.attempt.doubtful = stepCtx.Err() != nil || errors.Is(err, retry.ErrDisconnected)
 			return err
 		}
 	}

@@ -30,6 +30,7 @@ type Source struct {
 	settings *settings.Settings
 	db       engine
 	reader   *reader // set by Start
+	attempt  attempt
 }
 
 // engine is a kind of database.
@@ -95,7 +96,7 @@ func (s *Source) Release(ctx context.Context, saved string) error {
 
 // Close implements poller.Source.
 func (s *Source) Close(context.Context) {
-	s.reader = nil
+	s.reader, s.attempt = nil, attempt{}
 	s.db.close()
 }
 

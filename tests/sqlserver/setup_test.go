@@ -165,3 +165,19 @@ func TestATableThatAPolicyHidesIsNotTakenForEmpty(t *testing.T) {
 	db.write("DROP SECURITY POLICY hide")
 	expect(p, `r t {"id":1}`)
 }
+
+func TestAFirstSetupThatFailsTakesBackOnlyWhatItMade(t *testing.T) {
+	t.Parallel()
+	db := onStandIn(t, standin.Options{})
+	p := db.pipeline(oneTable + "; CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE w (id int PRIMARY KEY)")
+	db.asReader(p)
+	db.exec(p.Must("setup", "--print", "--tables", "dbo.t").Stdout)
+	open, err := db.pool.BeginTx(t.Context(), nil)
+	testbed.Must(t, err)
+	_, err = open.ExecContext(t.Context(), "INSERT INTO w VALUES (1)")
+	testbed.Must(t, err)
+	p.Fails(1, "setup", "locked")
+	testbed.Must(t, open.Rollback())
+	same(t, db.text("SELECT COUNT(*) FROM cdc.change_tables")+db.text(instances), "11")
+	same(t, p.State() == nil, true)
+}

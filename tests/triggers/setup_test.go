@@ -88,6 +88,27 @@ func TestSetupWaitsOnlyBrieflyForALock(t *testing.T) {
 	})
 }
 
+func TestAFirstSetupThatFailsTakesBackOnlyWhatItMade(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		r.exec(items + "; CREATE TABLE more (id int PRIMARY KEY); CREATE TABLE zones (id int PRIMARY KEY)")
+		open := r.begin("INSERT INTO zones VALUES (1)")
+		r.Fails(1, "setup", "held a lock", r.table("zones"))
+		same(t, "0", r.leftovers())
+		same(t, nil, r.State())
+
+		r.runScript(r.Must("setup", "--print", "--tables", r.table("items")).Stdout)
+		ofTheDBA := r.leftovers()
+		r.Fails(1, "setup", "held a lock", r.table("zones"))
+		same(t, ofTheDBA, r.leftovers())
+		same(t, nil, r.State())
+
+		r.exec("INSERT INTO items VALUES (1, 'a'); INSERT INTO more VALUES (1)")
+		testbed.Must(t, open.Rollback())
+		r.Must("setup")
+		r.expectItems(map[int]string{1: "a"})
+	})
+}
+
 func TestOddNamesStayText(t *testing.T) {
 	onBoth(t, func(t *testing.T, r *rig) {
 		const odd = "a'\"`\\ @#%s$$;é, b"

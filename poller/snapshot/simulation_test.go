@@ -83,7 +83,7 @@ func simulate(t *testing.T, seed uint64, r rules) (o outcome) {
 		for key := range keys {
 			w.rows[key] = 1
 		}
-		initial := state.State{Format: state.Format, Checkpoint: state.Checkpoint{Position: position(0, 0)}}
+		initial := state.State{Format: state.Format, Settings: simulated.Record(), Checkpoint: state.Checkpoint{Position: position(0, 0)}}
 		initial.Capture([]state.Table{{ID: "1", TableName: settings.TableName{Schema: "s", Name: "t"}}}, true)
 		item, _ := json.Marshal(initial)
 		w.items[simulated.Name] = poller.Item{Value: item, Version: "first"}

@@ -62,7 +62,7 @@ func (v Variable) usual() string {
 func spell(value any) string {
 	switch value := value.(type) {
 	case *bool:
-		return strconv.FormatBool(*value)
+		return strconv.FormatBool(value != nil && *value)
 	case Words:
 		return sorted(value, ",")
 	case Placeholder:

@@ -66,10 +66,6 @@ variable "secrets" {
     error_message = "Give SOURCE, and no others than ADMIN_SOURCE, SNAPSHOT_SOURCE, COLUMN_MASK_SALT and KAFKA_PASSWORD."
   }
   validation {
-    condition     = !contains(keys(var.secrets), "COLUMN_MASK_SALT") || !anytrue([for settings in concat([var.settings], values(var.pipelines)[*].settings) : contains(keys(settings), "COLUMN_MASK_SALT")])
-    error_message = "Give COLUMN_MASK_SALT in secrets or in settings, not in both."
-  }
-  validation {
     condition     = alltrue([for reference in values(var.secrets) : can(regex("^${local.secret_pattern}(\\?.+)?$", reference)) && !can(regex("(?i)[?&](password|pwd)=", reference))])
     error_message = "Each must be ${local.secret_example}, and hold no password."
   }
@@ -226,4 +222,9 @@ locals {
 output "pipeline_names" {
   description = "Each pipeline's ROWFERRY_NAME, which also names its slot and starts its topics."
   value       = local.pipeline_names
+
+  precondition {
+    condition     = !contains(keys(var.secrets), "COLUMN_MASK_SALT") || !anytrue([for settings in concat([var.settings], values(var.pipelines)[*].settings) : contains(keys(settings), "COLUMN_MASK_SALT")])
+    error_message = "Give COLUMN_MASK_SALT in secrets or in settings, not in both."
+  }
 }

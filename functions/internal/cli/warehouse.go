@@ -87,7 +87,7 @@ and then a summary. It exits with 1 if a difference remains. Give it the poller'
 		case left == 0:
 			return nil
 		case verifier.Repair:
-			return fmt.Errorf("%d rows are repeated in a table without a key, which no repair mends: give it a primary key", left)
+			return fmt.Errorf("%d rows are repeated, which no repair mends: give the table a primary key, at the source and in the warehouse", left)
 		default:
 			return fmt.Errorf("the warehouse differs from the source in %d places: `rowferry verify --repair` mends them", left)
 		}

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 const rememberedWrites = 8

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // Poll is one scheduled invocation. Its result is meaningful even with an error.
@@ -23,7 +24,7 @@ func (p *Pipeline) Poll(ctx context.Context) (Result, error) {
 	defer cancel()
 	wait := noOne
 	// A run that is going to refuse must not take over from one that works.
-	if p.Settings.Linger && p.SettingsErr == nil && !isSettingsError(CheckSettings(waitCtx, p.Store, p.Settings)) {
+	if p.Settings.Linger && p.SettingsErr == nil && !settings.IsError(CheckSettings(waitCtx, p.Store, p.Settings)) {
 		wait = theHolder
 	}
 	caughtUp := false

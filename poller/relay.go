@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 const (

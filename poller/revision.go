@@ -53,7 +53,7 @@ func (p *Pipeline) revise(ctx context.Context, current state.State) (*revision, 
 	if earlier == nil {
 		// Format 1 knows too little for a comparison, so it is taken to have had these settings wherever it cannot tell.
 		earlier, v.differences = v.next, nil
-		if err := p.checkDestinations(ctx, &current, topics, false); isSettingsError(err) {
+		if err := p.checkDestinations(ctx, &current, topics, false); settings.IsError(err) {
 			v.differences = []settings.Difference{{Setting: "STREAM", Was: "another stream", Is: "'" + v.next["STREAM"] + "'"}}
 		} else if err != nil {
 			return nil, err

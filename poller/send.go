@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 const (

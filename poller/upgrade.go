@@ -11,7 +11,6 @@ import (
 
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // upgrade records the settings of a pipeline of format 1, unless its state shows that they are not its own.
@@ -76,5 +75,3 @@ func (p *Pipeline) usedStream(current *state.State, hasLanes bool) bool {
 	}
 	return !hasLanes && s.State.Scheme == "file" && (written || len(current.Activity.Counts) == 0)
 }
-
-func isSettingsError(err error) bool { return errors.As(err, new(*settings.Error)) }

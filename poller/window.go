@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // AwaitWindow waits out a snapshot window whose workers may still be publishing, and closes it.

@@ -8,20 +8,19 @@ import (
 
 	"github.com/aws/aws-lambda-go/lambda"
 
-	"github.com/rowferry/rowferry/functions/internal/awscloud"
-	"github.com/rowferry/rowferry/functions/internal/cli"
-	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/functions/internal/kafkacloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/awscloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/kafkacloud"
+	"github.com/rowferry/rowferry/functions/internal/handler"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
-// handler takes raw bytes, since a scheduler may send poll anything.
-type handler struct {
-	functions cli.Functions
+// lambdaHandler takes raw bytes, since a scheduler may send poll anything.
+type lambdaHandler struct {
+	functions handler.Functions
 	function  string
 }
 
-func (h handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
+func (h lambdaHandler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	if step, ok := terraformStep(payload); ok && h.function == "admin" {
 		return h.serveTerraform(ctx, step)
 	}
@@ -29,7 +28,7 @@ func (h handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 }
 
 func main() {
-	h := handler{cli.Functions{Host: invocation.NewHost(), Metrics: telemetry.EMF}, os.Getenv("_HANDLER")}
+	h := lambdaHandler{handler.New(telemetry.EMF), os.Getenv("_HANDLER")}
 	if h.function == "" || h.function == "bootstrap" { // what tools put there for a custom runtime
 		h.function = "poll"
 	}

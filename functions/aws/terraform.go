@@ -12,6 +12,7 @@ import (
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -35,7 +36,7 @@ func terraformStep(payload []byte) (s step, ok bool) {
 	return s, ok
 }
 
-func (h handler) serveTerraform(ctx context.Context, s step) ([]byte, error) {
+func (h lambdaHandler) serveTerraform(ctx context.Context, s step) ([]byte, error) {
 	switch {
 	case s.Terraform == "setup":
 		return h.setUp(ctx)
@@ -50,7 +51,7 @@ func (h handler) serveTerraform(ctx context.Context, s step) ([]byte, error) {
 	return []byte("{}"), nil
 }
 
-func (h handler) setUp(ctx context.Context) ([]byte, error) {
+func (h lambdaHandler) setUp(ctx context.Context) ([]byte, error) {
 	for began := time.Now(); ; time.Sleep(settlingPause) {
 		answer, err := h.functions.Invoke(ctx, "admin", []byte(`{"command": "setup"}`))
 		if !maySettle(err) || time.Since(began) > settlingTime || ctx.Err() != nil {
@@ -66,8 +67,8 @@ func maySettle(err error) bool {
 
 // tearDown fails if it leaves something in the database, since nobody would see a warning.
 // It does so once: the next attempt finds no pipeline.
-func (h handler) tearDown(ctx context.Context) error {
-	in, err := h.functions.Host.New()
+func (h lambdaHandler) tearDown(ctx context.Context) error {
+	in, err := invocation.New(h.functions.Host, nil)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rowferry/rowferry/functions/internal/server"
+	"github.com/rowferry/rowferry/functions/internal/handler"
 )
 
 // The host sends no deadline. These stay short of host.json's functionTimeout,
@@ -22,10 +22,10 @@ const (
 )
 
 // maxEnvelopeBytes allows for the escapes in a body, and for the host's copy of its fields.
-const maxEnvelopeBytes = 8 * server.MaxBodyBytes
+const maxEnvelopeBytes = 8 * handler.MaxBodyBytes
 
-// handler speaks the host's protocol: POST /FUNCTION, with the trigger's data in an envelope.
-type handler func(ctx context.Context, function string, payload []byte) ([]byte, error)
+// service speaks the host's protocol: POST /FUNCTION, with the trigger's data in an envelope.
+type service func(ctx context.Context, function string, payload []byte) ([]byte, error)
 
 type reply struct {
 	Outputs map[string]response
@@ -39,7 +39,7 @@ type response struct {
 	Headers map[string]string `json:"headers"`
 }
 
-func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	result := reply{Outputs: map[string]response{}, Logs: []string{}}
 	switch function := strings.TrimPrefix(r.URL.Path, "/"); {
 	case function == "": // the host's probe
@@ -65,11 +65,11 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(result) // Only a host that has gone makes this fail.
 }
 
-func (h handler) request(ctx context.Context, function string, envelope io.Reader) response {
+func (h service) request(ctx context.Context, function string, envelope io.Reader) response {
 	payload, deployment, err := readRequest(envelope)
 	switch {
-	case errors.As(err, new(*http.MaxBytesError)) || len(payload) > server.MaxBodyBytes:
-		return failure(http.StatusRequestEntityTooLarge, fmt.Errorf("the body has over %d bytes", server.MaxBodyBytes))
+	case errors.As(err, new(*http.MaxBytesError)) || len(payload) > handler.MaxBodyBytes:
+		return failure(http.StatusRequestEntityTooLarge, fmt.Errorf("the body has over %d bytes", handler.MaxBodyBytes))
 	case err != nil || !json.Valid(payload):
 		return failure(http.StatusBadRequest, errors.New("the body must be one JSON object, sent as application/json with a Content-Length"))
 	case deployment != "" && deployment != os.Getenv("AZURE_DEPLOYMENT"):
@@ -79,7 +79,7 @@ func (h handler) request(ctx context.Context, function string, envelope io.Reade
 	defer cancel()
 	answer, err := h(ctx, function, payload)
 	if err != nil {
-		return failure(server.Status(err), err)
+		return failure(handler.Status(err), err)
 	}
 	return respond(http.StatusOK, answer)
 }

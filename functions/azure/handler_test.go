@@ -28,7 +28,7 @@ func TestEveryInvocationEndsBeforeTheHostGivesUp(t *testing.T) {
 	timeout := hours*time.Hour + minutes*time.Minute + seconds*time.Second
 	for function, limit := range map[string]time.Duration{"poll": timeout, "chunk": min(timeout, 230*time.Second)} {
 		var left time.Duration
-		handler(func(ctx context.Context, _ string, _ []byte) ([]byte, error) {
+		service(func(ctx context.Context, _ string, _ []byte) ([]byte, error) {
 			deadline, _ := ctx.Deadline()
 			left = time.Until(deadline)
 			return []byte("{}"), nil
@@ -42,7 +42,7 @@ func TestEveryInvocationEndsBeforeTheHostGivesUp(t *testing.T) {
 func TestTheHostsProbeRunsNothing(t *testing.T) {
 	for path, want := range map[string]int{"/": http.StatusOK, "/poll": http.StatusMethodNotAllowed} {
 		recorder := httptest.NewRecorder()
-		handler(func(_ context.Context, function string, _ []byte) ([]byte, error) {
+		service(func(_ context.Context, function string, _ []byte) ([]byte, error) {
 			t.Errorf("%q ran", function)
 			return nil, nil
 		}).ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, path, nil))
@@ -55,7 +55,7 @@ func TestTheHostsProbeRunsNothing(t *testing.T) {
 func TestAnOldInstanceDoesNotAnswerForANewDeployment(t *testing.T) {
 	t.Setenv("AZURE_DEPLOYMENT", "old")
 	for deployment, want := range map[string]int{"": http.StatusOK, "old": http.StatusOK, "new": http.StatusServiceUnavailable} {
-		h := handler(func(context.Context, string, []byte) ([]byte, error) { return []byte("{}"), nil })
+		h := service(func(context.Context, string, []byte) ([]byte, error) { return []byte("{}"), nil })
 		got := h.request(t.Context(), "admin", strings.NewReader(`{"Data": {"req": {"Body": "{}", "Query": {"deployment": "`+deployment+`"}}}}`))
 		if got.Status != want {
 			t.Errorf("a request for %q got %+v", deployment, got)

@@ -6,11 +6,9 @@ import (
 	"log"
 	"os"
 
-	"github.com/rowferry/rowferry/functions/internal/azurecloud"
-	"github.com/rowferry/rowferry/functions/internal/cli"
-	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/functions/internal/kafkacloud"
-	"github.com/rowferry/rowferry/functions/internal/server"
+	"github.com/rowferry/rowferry/functions/internal/clouds/azurecloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/kafkacloud"
+	"github.com/rowferry/rowferry/functions/internal/handler"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
@@ -24,11 +22,11 @@ func main() {
 		log.Fatal(portVariable + " is not set: the Azure Functions host starts this program")
 	}
 	// The metrics go to standard output, since the host discards the reply of a poll that failed.
-	functions := cli.Functions{Host: invocation.NewHost(), Metrics: telemetry.LogEntry}
+	functions := handler.New(telemetry.LogEntry)
 	azurecloud.Add(functions.Host)
 	kafkacloud.Add(functions.Host)
 	// The host checks the keys, so nothing else may reach this port.
-	if err := server.Serve("127.0.0.1", port, handler(functions.Invoke)); err != nil {
+	if err := handler.Serve("127.0.0.1", port, service(functions.Invoke)); err != nil {
 		log.Fatal(err)
 	}
 }

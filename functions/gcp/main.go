@@ -14,22 +14,20 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/rowferry/rowferry/functions/internal/cli"
-	"github.com/rowferry/rowferry/functions/internal/gcpcloud"
-	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/functions/internal/kafkacloud"
-	"github.com/rowferry/rowferry/functions/internal/server"
+	"github.com/rowferry/rowferry/functions/internal/clouds/gcpcloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/kafkacloud"
+	"github.com/rowferry/rowferry/functions/internal/handler"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
-type handler struct {
-	functions cli.Functions
+type service struct {
+	functions handler.Functions
 	function  string
 	// timeout is the service's. Cloud Run does not tell it, and lets the code run on after it.
 	timeout time.Duration
 }
 
-func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	fail := func(status int, message string) {
 		w.WriteHeader(status)
@@ -39,7 +37,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fail(http.StatusMethodNotAllowed, "send a POST")
 		return
 	}
-	payload, err := io.ReadAll(http.MaxBytesReader(w, r.Body, server.MaxBodyBytes))
+	payload, err := io.ReadAll(http.MaxBytesReader(w, r.Body, handler.MaxBodyBytes))
 	if err != nil {
 		fail(http.StatusRequestEntityTooLarge, "the body is cut short, or larger than 1 MiB")
 		return
@@ -48,7 +46,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	answer, err := h.functions.Invoke(ctx, h.function, payload)
 	if err != nil {
-		fail(server.Status(err), err.Error())
+		fail(handler.Status(err), err.Error())
 		return
 	}
 	_, _ = w.Write(answer)
@@ -65,8 +63,8 @@ func serve() error {
 	if err != nil || seconds < 2 {
 		return errors.New("FUNCTION_TIMEOUT_SECONDS must be the service's timeout, as a whole number from 2 up")
 	}
-	functions := cli.Functions{Host: invocation.NewHost(), Metrics: telemetry.LogEntry}
-	h := handler{functions, cmp.Or(os.Getenv("FUNCTION_TARGET"), "poll"), time.Duration(seconds) * time.Second}
+	functions := handler.New(telemetry.LogEntry)
+	h := service{functions, cmp.Or(os.Getenv("FUNCTION_TARGET"), "poll"), time.Duration(seconds) * time.Second}
 	gcpcloud.Add(functions.Host)
 	kafkacloud.Add(functions.Host)
 
@@ -75,5 +73,5 @@ func serve() error {
 	if os.Getenv("K_SERVICE") != "" {
 		address = ""
 	}
-	return server.Serve(address, cmp.Or(os.Getenv("PORT"), "8080"), h)
+	return handler.Serve(address, cmp.Or(os.Getenv("PORT"), "8080"), h)
 }

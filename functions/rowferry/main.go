@@ -4,22 +4,24 @@ package main
 import (
 	"os"
 
-	"github.com/rowferry/rowferry/functions/internal/awscloud"
-	"github.com/rowferry/rowferry/functions/internal/azurecloud"
 	"github.com/rowferry/rowferry/functions/internal/cli"
-	"github.com/rowferry/rowferry/functions/internal/gcpcloud"
-	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/functions/internal/kafkacloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/awscloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/azurecloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/gcpcloud"
+	"github.com/rowferry/rowferry/functions/internal/clouds/kafkacloud"
+	"github.com/rowferry/rowferry/functions/internal/connect"
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/functions/internal/monitor"
 )
 
 func main() {
-	host := invocation.NewHost()
-	host.AddFiles()
-	awscloud.Add(host)
-	gcpcloud.Add(host)
-	kafkacloud.Add(host, awscloud.MSK())
-	azurecloud.Add(host)
-	addWarehouses(host)
-	os.Exit(cli.Main(host, monitor.Serve, os.Args[1:]))
+	h := host.New()
+	connect.Add(h)
+	h.AddFiles()
+	awscloud.Add(h)
+	gcpcloud.Add(h)
+	kafkacloud.Add(h, awscloud.MSK())
+	azurecloud.Add(h)
+	addWarehouses(h)
+	os.Exit(cli.Main(h, monitor.Serve, os.Args[1:]))
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/disk"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
 )
 
 func line(value string) string {
@@ -63,7 +64,7 @@ func expectContent(t *testing.T, path, want string) {
 
 func tailValues(t *testing.T, s *Stream) (values []string) {
 	t.Helper()
-	must(t, s.Tail(t.Context(), false, func(record events.Record) error {
+	must(t, feed.Tail(t.Context(), s, false, func(record events.Record) error {
 		values = append(values, string(record.Value))
 		return nil
 	}))
@@ -74,7 +75,7 @@ func TestLinesAndPrivateFilesForEachTopic(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new [1]")
 	stream := New(filepath.Join(dir, "{topic}", "events.jsonl"))
 	defer stream.Close()
-	if err := stream.Tail(t.Context(), false, nil); !errors.Is(err, fs.ErrNotExist) {
+	if err := feed.Tail(t.Context(), stream, false, nil); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("with no file, Tail gives %v", err)
 	}
 	for folder, c := range map[string]struct {
@@ -164,7 +165,7 @@ func TestWriterAndFollowerSurviveRotationAndRemoval(t *testing.T) {
 	values, done := make(chan string, 10), make(chan error, 1)
 	go func() {
 		defer close(values)
-		done <- stream.Tail(ctx, true, func(record events.Record) error {
+		done <- feed.Tail(ctx, stream, true, func(record events.Record) error {
 			values <- string(record.Value)
 			return nil
 		})

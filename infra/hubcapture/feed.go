@@ -19,8 +19,8 @@ import (
 	"github.com/twmb/avro/ocf"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
-	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/poller/feed"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -32,9 +32,12 @@ const (
 
 var defaultName = regexp.MustCompile(`^(.+)/(\d{4}(?:/\d\d){5})\.avro$`)
 
-// Feed reads files. A shard is a partition's folder.
-func Feed(files Files, options feed.Options) feed.Feed {
-	r := &reader{Options: options, files: files, partitions: map[string]*partition{}}
+// Reader is a feed.Reader of Capture's files. A shard is a partition's folder.
+type Reader struct{ Files Files }
+
+// Feed implements feed.Reader.
+func (c Reader) Feed(options feed.Options) feed.Feed {
+	r := &reader{Options: options, files: c.Files, partitions: map[string]*partition{}}
 	for shard, cursor := range options.Cursors {
 		p := &partition{}
 		if _, err := fmt.Sscan(cursor, &p.stamp, &p.size, &p.next); err == nil {
@@ -88,7 +91,7 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 }
 
 func (r *reader) list(ctx context.Context) (map[string][]file, error) {
-	if err := feeds.Await(ctx, r.nextList); err != nil {
+	if err := retry.Sleep(ctx, time.Until(r.nextList)); err != nil {
 		return nil, err
 	}
 	unread, stray, began := map[string][]file{}, "", time.Now()

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/infra/internal/gcpcall"
 	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
@@ -30,8 +32,9 @@ const (
 
 // Feed reads each topic through a subscription that it makes and keeps. The service holds
 // the place in that, so a cursor is its name and the time up to which it has been read.
+// Browsing has subscriptions of its own, so it takes no consumer's messages, and removes them.
 func (s *Stream) Feed(options feed.Options) feed.Feed {
-	return &subscriber{Options: options, stream: s, topics: map[string]*subscription{}}
+	return &subscriber{Options: feeds.SkipForeign(options), stream: s, topics: map[string]*subscription{}}
 }
 
 type subscriber struct {
@@ -71,7 +74,7 @@ func (f *subscriber) CatchUp(ctx context.Context) (feed.Reach, error) {
 		}
 		if len(messages) > 0 {
 			s.quietSince = time.Now()
-		} else if began.Sub(s.quietSince) > drainedAfter {
+		} else if began.Sub(s.quietSince) > f.silence(s) {
 			s.readUntil, s.whole = began, began.Add(-quietTime)
 		}
 		if len(s.lanes) >= f.stream.lanes {
@@ -85,6 +88,17 @@ func (f *subscriber) CatchUp(ctx context.Context) (feed.Reach, error) {
 		}
 	}
 	return reach, nil
+}
+
+// silence is how long a subscription must be quiet to count as drained.
+func (f *subscriber) silence(s *subscription) time.Duration {
+	switch {
+	case !f.Browse:
+		return drainedAfter
+	case len(s.lanes) == 0 && os.Getenv(emulatorVariable) == "":
+		return seekTime
+	}
+	return quietTime
 }
 
 // pull starts a request, so that quiet topics wait side by side.
@@ -175,10 +189,15 @@ func (f *subscriber) resume(ctx context.Context, topic string, s *subscription) 
 			return nil
 		}
 	}
-	s.name, s.readUntil = "projects/"+f.stream.project+"/subscriptions/rowferry-apply-"+rand.Text(), time.Now()
-	return f.stream.subscribe(ctx, &pubsubpb.Subscription{
-		Name: s.name, Topic: topic, EnableMessageOrdering: true, AckDeadlineSeconds: int32(ackDeadline / time.Second), MessageRetentionDuration: durationpb.New(retention),
-	})
+	purpose, made := "apply", &pubsubpb.Subscription{
+		Topic: topic, EnableMessageOrdering: true, AckDeadlineSeconds: int32(ackDeadline / time.Second), MessageRetentionDuration: durationpb.New(retention),
+	}
+	if day := durationpb.New(24 * time.Hour); f.Browse {
+		purpose, made.MessageRetentionDuration, made.ExpirationPolicy = "tail", day, &pubsubpb.ExpirationPolicy{Ttl: day} // for a tail that is killed
+	}
+	made.Name = "projects/" + f.stream.project + "/subscriptions/rowferry-" + purpose + "-" + rand.Text()
+	s.name, s.readUntil = made.Name, time.Now()
+	return f.stream.subscribe(ctx, made)
 }
 
 func (f *subscriber) Cursors() map[string]string {
@@ -189,4 +208,10 @@ func (f *subscriber) Cursors() map[string]string {
 	return cursors
 }
 
-func (f *subscriber) Close() {}
+func (f *subscriber) Close() {
+	for _, s := range f.topics {
+		if f.Browse {
+			f.stream.unsubscribe(context.Background(), s.name)
+		}
+	}
+}

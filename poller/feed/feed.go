@@ -26,11 +26,21 @@ type Options struct {
 	// Destinations names what the pipeline has published to, for a service that cannot list it. It may be nil.
 	Destinations func(ctx context.Context) (map[string]int, error)
 
+	// Browse is for a person's look at the stream. The service is to remember nothing of it, and
+	// records that rowferry did not write may be left out.
+	Browse bool
+
 	Visit func(*Message) error
 	// Flush makes what was visited durable. A Feed calls it before the service forgets a message.
 	Flush func() error
 	// Lost hears of a shard that no longer reaches its cursor. If it returns nil, reading goes on with what is left.
 	Lost func(shard string) error
+}
+
+// Reader is a stream that can be read.
+type Reader interface {
+	// Feed contacts nothing.
+	Feed(options Options) Feed
 }
 
 // Feed reads a stream. One goroutine uses it.

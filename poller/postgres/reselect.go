@@ -13,7 +13,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/poller/internal/retry"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 const (

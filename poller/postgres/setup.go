@@ -10,8 +10,8 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // idlePatience is how long a slot may stay busy before it counts as someone else's.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/poller/internal/retry"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // restartLag is how much WAL a slot may hold behind its own position before it is worth

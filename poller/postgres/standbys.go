@@ -11,7 +11,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/poller/internal/retry"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 const (

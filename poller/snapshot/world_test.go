@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // world is a database, a store and a stream, in memory and on a simulated clock.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // lockSeconds is how long a change of triggers waits for its table, since writers queue behind it.

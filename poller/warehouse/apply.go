@@ -12,8 +12,8 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // rounds is how often a row that keeps changing is compared.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // sourceTable reads a table as a snapshot does, so that its rows pass the same filters, masks

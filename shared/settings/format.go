@@ -9,57 +9,57 @@ import (
 
 // Format holds the settings that shape events. Those that Debezium has keep its names and values.
 type Format struct {
-	DecimalHandlingMode  string `split_words:"true" default:"string" oneof:"precise double string" desc:"how numeric and money values are written"`
-	TimePrecisionMode    string `split_words:"true" default:"isostring" oneof:"adaptive adaptive_time_microseconds connect microseconds nanoseconds isostring" desc:"how dates and times without a zone are written"`
-	BinaryHandlingMode   string `split_words:"true" default:"bytes" oneof:"bytes base64 base64-url-safe hex" desc:"how binary values are written"`
-	IntervalHandlingMode string `split_words:"true" default:"string" oneof:"numeric string" desc:"how intervals are written"`
-	HstoreHandlingMode   string `split_words:"true" default:"json" oneof:"json map" desc:"how hstore values are written"`
-	MoneyFractionDigits  int    `split_words:"true" default:"2" desc:"digits after the point in the database's currency"`
+	DecimalHandlingMode  string `default:"string" oneof:"precise double string" desc:"how numeric and money values are written"`
+	TimePrecisionMode    string `default:"isostring" oneof:"adaptive adaptive_time_microseconds connect microseconds nanoseconds isostring" desc:"how dates and times without a zone are written"`
+	BinaryHandlingMode   string `default:"bytes" oneof:"bytes base64 base64-url-safe hex" desc:"how binary values are written"`
+	IntervalHandlingMode string `default:"string" oneof:"numeric string" desc:"how intervals are written"`
+	HstoreHandlingMode   string `default:"json" oneof:"json map" desc:"how hstore values are written"`
+	MoneyFractionDigits  int    `default:"2" desc:"digits after the point in the database's currency"`
 
-	UnavailableValueMode        string      `split_words:"true" default:"reselect" oneof:"reselect placeholder" desc:"what stands for a large value that an update left unchanged"`
-	UnavailableValuePlaceholder Placeholder `split_words:"true" default:"__debezium_unavailable_value" desc:"the placeholder's text, or hex: and its bytes"`
+	UnavailableValueMode        string      `default:"reselect" oneof:"reselect placeholder" desc:"what stands for a large value that an update left unchanged"`
+	UnavailableValuePlaceholder Placeholder `default:"__debezium_unavailable_value" desc:"the placeholder's text, or hex: and its bytes"`
 
-	SchemasEnable              bool       `split_words:"true" default:"false" desc:"wrap keys and values with their schemas"`
-	KeySchemasEnable           *bool      `split_words:"true" desc:"the same for keys alone (default SCHEMAS_ENABLE)"`
-	TombstonesOnDelete         *bool      `split_words:"true" desc:"follow each delete with a null value (default false, and true on Kafka)"`
-	ProvideTransactionMetadata bool       `split_words:"true" default:"false" desc:"publish BEGIN and END markers, and number a transaction's events"`
-	HeartbeatIntervalMs        int        `split_words:"true" default:"0" desc:"milliseconds between heartbeat events; 0 is none"`
-	SkippedOperations          Words      `split_words:"true" default:"none" desc:"operations that are not published, of c, u, d and t"`
-	MessageKeyColumns          KeyColumns `split_words:"true" desc:"other keys than the primary ones, as schema.table:column,column;..."`
+	SchemasEnable              bool       `default:"false" desc:"wrap keys and values with their schemas"`
+	KeySchemasEnable           *bool      `desc:"the same for keys alone (default SCHEMAS_ENABLE)"`
+	TombstonesOnDelete         *bool      `desc:"follow each delete with a null value (default false, and true on Kafka)"`
+	ProvideTransactionMetadata bool       `default:"false" desc:"publish BEGIN and END markers, and number a transaction's events"`
+	HeartbeatIntervalMs        int        `default:"0" desc:"milliseconds between heartbeat events; 0 is none"`
+	SkippedOperations          Words      `default:"none" desc:"operations that are not published, of c, u, d and t"`
+	MessageKeyColumns          KeyColumns `desc:"other keys than the primary ones, as schema.table:column,column;..."`
 
-	TopicPrefix          string       `split_words:"true" desc:"first part of every topic (default NAME)"`
-	TopicDelimiter       string       `split_words:"true" default:"." desc:"what joins the parts of a topic"`
-	TopicHeartbeatPrefix string       `split_words:"true" default:"__debezium-heartbeat" desc:"first part of the heartbeat topic"`
-	TopicTransaction     string       `split_words:"true" default:"transaction" desc:"last part of the transaction topic"`
-	TopicRegex           TopicPattern `split_words:"true" desc:"topics that match all of this regular expression are renamed"`
-	TopicReplacement     string       `split_words:"true" desc:"their new name, in which $1 is the first group"`
+	TopicPrefix          string       `desc:"first part of every topic (default NAME)"`
+	TopicDelimiter       string       `default:"." desc:"what joins the parts of a topic"`
+	TopicHeartbeatPrefix string       `default:"__debezium-heartbeat" desc:"first part of the heartbeat topic"`
+	TopicTransaction     string       `default:"transaction" desc:"last part of the transaction topic"`
+	TopicRegex           TopicPattern `desc:"topics that match all of this regular expression are renamed"`
+	TopicReplacement     string       `desc:"their new name, in which $1 is the first group"`
 
-	ColumnIncludeList Patterns `split_words:"true" desc:"the only columns to publish, as regular expressions for schema.table.column"`
-	ColumnExcludeList Patterns `split_words:"true" desc:"columns to leave out"`
-	ColumnMaskSalt    string   `split_words:"true" desc:"salt of the hash rules that have none in their name, or a reference to a cloud secret"`
-	ColumnRevealList  Patterns `split_words:"true" desc:"the only columns whose recorded rule setup may lift or weaken"`
+	ColumnIncludeList Patterns `desc:"the only columns to publish, as regular expressions for schema.table.column"`
+	ColumnExcludeList Patterns `desc:"columns to leave out"`
+	ColumnMaskSalt    string   `desc:"salt of the hash rules that have none in their name, or a reference to a cloud secret"`
+	ColumnRevealList  Patterns `desc:"the only columns whose recorded rule setup may lift or weaken"`
 	// ColumnRules are the truncations, masks and hashes, in the order in which they are tried.
 	ColumnRules []ColumnRule `ignored:"true"`
 
-	UnwrapTables                      TableList `split_words:"true" desc:"tables whose events are flattened to the new row"`
-	UnwrapTablesExclude               TableList `split_words:"true" desc:"tables that keep the whole envelope"`
-	UnwrapDeleteTombstoneHandlingMode string    `split_words:"true" default:"rewrite" oneof:"rewrite rewrite-with-tombstone tombstone delete-to-tombstone drop" desc:"what a flattened delete becomes"`
-	UnwrapAddFields                   Words     `split_words:"true" desc:"envelope fields to add to a flattened row, such as op,source.ts_ms"`
-	UnwrapAddFieldsPrefix             string    `split_words:"true" default:"__" keepempty:"true" desc:"prefix of the added fields"`
-	UnwrapAddHeaders                  Words     `split_words:"true" desc:"envelope fields to add as headers"`
-	UnwrapAddHeadersPrefix            string    `split_words:"true" default:"__" keepempty:"true" desc:"prefix of the added headers"`
-	UnwrapRouteByField                string    `split_words:"true" desc:"the column whose value is a flattened row's topic"`
+	UnwrapTables                      TableList `desc:"tables whose events are flattened to the new row"`
+	UnwrapTablesExclude               TableList `desc:"tables that keep the whole envelope"`
+	UnwrapDeleteTombstoneHandlingMode string    `default:"rewrite" oneof:"rewrite rewrite-with-tombstone tombstone delete-to-tombstone drop" desc:"what a flattened delete becomes"`
+	UnwrapAddFields                   Words     `desc:"envelope fields to add to a flattened row, such as op,source.ts_ms"`
+	UnwrapAddFieldsPrefix             string    `default:"__" keepempty:"true" desc:"prefix of the added fields"`
+	UnwrapAddHeaders                  Words     `desc:"envelope fields to add as headers"`
+	UnwrapAddHeadersPrefix            string    `default:"__" keepempty:"true" desc:"prefix of the added headers"`
+	UnwrapRouteByField                string    `desc:"the column whose value is a flattened row's topic"`
 
-	OutboxTables                         TableList `split_words:"true" desc:"tables whose inserts are routed as outbox events"`
-	OutboxTableFieldEventID              string    `split_words:"true" default:"id" desc:"the column with the event's id"`
-	OutboxTableFieldEventKey             string    `split_words:"true" default:"aggregateid" desc:"the column with the message's key"`
-	OutboxTableFieldEventPayload         string    `split_words:"true" default:"payload" desc:"the column with the message's value"`
-	OutboxTableExpandJSONPayload         bool      `split_words:"true" default:"false" desc:"write a JSON payload as JSON instead of as a string"`
-	OutboxTableFieldsAdditionalPlacement Words     `split_words:"true" desc:"more columns, as column:header or column:envelope, with an optional :alias"`
-	OutboxTableOpInvalidBehavior         string    `split_words:"true" default:"warn" oneof:"warn error fatal" desc:"what an update of an outbox row does; fatal fails the run"`
-	OutboxRouteByField                   string    `split_words:"true" default:"aggregatetype" desc:"the column that picks the topic"`
-	OutboxRouteTopicReplacement          string    `split_words:"true" default:"outbox.event.${routedByValue}" desc:"the topic"`
-	OutboxRouteTombstoneOnEmptyPayload   bool      `split_words:"true" default:"false" desc:"publish an empty payload as a tombstone"`
+	OutboxTables                         TableList `desc:"tables whose inserts are routed as outbox events"`
+	OutboxTableFieldEventID              string    `default:"id" desc:"the column with the event's id"`
+	OutboxTableFieldEventKey             string    `default:"aggregateid" desc:"the column with the message's key"`
+	OutboxTableFieldEventPayload         string    `default:"payload" desc:"the column with the message's value"`
+	OutboxTableExpandJSONPayload         bool      `default:"false" desc:"write a JSON payload as JSON instead of as a string"`
+	OutboxTableFieldsAdditionalPlacement Words     `desc:"more columns, as column:header or column:envelope, with an optional :alias"`
+	OutboxTableOpInvalidBehavior         string    `default:"warn" oneof:"warn error fatal" desc:"what an update of an outbox row does; fatal fails the run"`
+	OutboxRouteByField                   string    `default:"aggregatetype" desc:"the column that picks the topic"`
+	OutboxRouteTopicReplacement          string    `default:"outbox.event.${routedByValue}" desc:"the topic"`
+	OutboxRouteTombstoneOnEmptyPayload   bool      `default:"false" desc:"publish an empty payload as a tombstone"`
 }
 
 func (f *Format) complete() error {
@@ -92,7 +92,7 @@ func (f *Format) complete() error {
 // Placeholder is the bytes that stand for an unavailable value.
 type Placeholder []byte
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (p *Placeholder) Decode(text string) error {
 	digits, isHex := strings.CutPrefix(text, "hex:")
 	if !isHex {

@@ -11,7 +11,7 @@ import (
 // Words is a comma-separated list, without its spaces and empty entries.
 type Words []string
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (w *Words) Decode(text string) error {
 	*w = nil
 	for word := range strings.SplitSeq(text, ",") {
@@ -34,7 +34,7 @@ func (p Pattern) Match(name string) bool { return p.expression.MatchString(name)
 // Patterns is a comma-separated list, in which \, is a comma.
 type Patterns []Pattern
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (p *Patterns) Decode(text string) error {
 	var words Words
 	_ = words.Decode(strings.ReplaceAll(text, `\,`, "\x00"))
@@ -81,7 +81,7 @@ type KeyRule struct {
 	Columns Patterns
 }
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (k *KeyColumns) Decode(text string) error {
 	*k = nil
 	for entry := range strings.SplitSeq(text, ";") {

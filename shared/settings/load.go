@@ -1,21 +1,19 @@
 package settings
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/agnivade/levenshtein"
-	"github.com/kelseyhightower/envconfig"
 )
-
-const envconfigPrefix = "rowferry"
 
 // Variable describes one setting.
 type Variable struct {
@@ -32,8 +30,7 @@ type Variable struct {
 // Variables lists the settings, except the column rules, whose names hold parameters.
 func Variables() []Variable { return slices.Clone(variables()) }
 
-// wordStart finds where envconfig splits a field's name. It shows its own names only to a text/template,
-// which would make the linker keep every method of every SDK: a third of each binary.
+// wordStart finds where a field's name has an underscore as a variable's.
 var wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
 
 var variables = sync.OnceValue(func() (all []Variable) {
@@ -51,70 +48,83 @@ var variables = sync.OnceValue(func() (all []Variable) {
 	return all
 })
 
-// Load reads the settings from the environment. Its errors are of type *Error.
-func Load() (*Settings, error) {
-	for _, variable := range variables() {
-		// Deployment tools pass an empty value for a setting that was left out.
-		if value, set := os.LookupEnv(Prefix + variable.Name); set && strings.TrimSpace(value) == "" && !variable.keepEmpty {
-			_ = os.Unsetenv(Prefix + variable.Name)
-		}
+// Load reads the settings from the environment, over which the overrides win. Its errors are of type *Error.
+func Load(overrides map[string]string) (*Settings, error) {
+	given := map[string]string{}
+	for _, assignment := range os.Environ() {
+		name, value, _ := strings.Cut(assignment, "=")
+		given[name] = value
 	}
+	maps.Copy(given, overrides)
 	s := &Settings{}
-	if err := envconfig.Process(envconfigPrefix, s); err != nil {
-		return nil, explain(err)
-	}
-	for _, step := range []func() error{s.checkChoices, s.readOtherVariables, s.complete} {
-		if err := step(); err != nil {
+	for _, variable := range variables() {
+		text, set := given[Prefix+variable.Name]
+		// Deployment tools pass an empty value for a setting that was left out.
+		if !set || strings.TrimSpace(text) == "" && !variable.keepEmpty {
+			text = variable.Default
+		}
+		if err := variable.set(s, text); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.readOtherVariables(given); err != nil {
+		return nil, err
+	}
+	if err := s.complete(); err != nil {
+		return nil, err
 	}
 	return s, nil
 }
 
-// explain leaves out the value, which may be a secret put in the wrong place.
-func explain(err error) error {
-	var parse *envconfig.ParseError
-	if !errors.As(err, &parse) {
-		return Errorf("%v", err)
+// set leaves the text out of its errors, since that may be a secret put in the wrong place.
+func (v Variable) set(s *Settings, text string) (err error) {
+	if text == "" {
+		return nil
 	}
-	switch strings.TrimPrefix(parse.TypeName, "*") {
-	case reflect.TypeFor[time.Duration]().String():
-		return Errorf("%s must be a duration with its unit, such as 50s or 5m", parse.KeyName)
-	case "bool":
-		return Errorf("%s must be true or false", parse.KeyName)
-	case "int":
-		return Errorf("%s must be a whole number", parse.KeyName)
+	var want string
+	switch field := reflect.ValueOf(s).Elem().FieldByName(v.field).Addr().Interface().(type) {
+	case interface{ Decode(string) error }:
+		if err := field.Decode(text); err != nil {
+			return Errorf("%s%s: %v", Prefix, v.Name, err)
+		}
+	case *string:
+		if *field = text; len(v.Choices) > 0 {
+			if *field = strings.ToLower(strings.TrimSpace(text)); !slices.Contains(v.Choices, *field) {
+				return Errorf("%s%s must be one of: %s", Prefix, v.Name, strings.Join(v.Choices, ", "))
+			}
+		}
+	case *time.Duration:
+		*field, err = time.ParseDuration(text)
+		want = "a duration with its unit, such as 50s or 5m"
+	case *int:
+		var n int64
+		n, err = strconv.ParseInt(text, 0, 0)
+		*field, want = int(n), "a whole number"
+	case *bool:
+		*field, err = strconv.ParseBool(text)
+		want = "true or false"
+	case **bool:
+		*field, want = new(false), "true or false"
+		**field, err = strconv.ParseBool(text)
 	}
-	return Errorf("%s: %v", parse.KeyName, parse.Err)
-}
-
-func (s *Settings) checkChoices() error {
-	for _, variable := range variables() {
-		if len(variable.Choices) == 0 {
-			continue
-		}
-		field := reflect.ValueOf(s).Elem().FieldByName(variable.field)
-		field.SetString(strings.ToLower(strings.TrimSpace(field.String())))
-		if !slices.Contains(variable.Choices, field.String()) {
-			return Errorf("%s%s must be one of: %s", Prefix, variable.Name, strings.Join(variable.Choices, ", "))
-		}
+	if err != nil {
+		return Errorf("%s%s must be %s", Prefix, v.Name, want)
 	}
 	return nil
 }
 
 // readOtherVariables reads the column rules, and reports the variables that mean nothing.
-func (s *Settings) readOtherVariables() error {
+func (s *Settings) readOtherVariables(given map[string]string) error {
 	known := []string{"COLUMN_MASK_WITH_8_CHARS", "COLUMN_TRUNCATE_TO_20_CHARS", "COLUMN_MASK_HASH_V2_SHA_256"}
 	for _, variable := range variables() {
 		known = append(known, variable.Name)
 	}
-	for _, assignment := range slices.Sorted(slices.Values(os.Environ())) {
-		key, value, _ := strings.Cut(assignment, "=")
+	for _, key := range slices.Sorted(maps.Keys(given)) {
 		name, ours := strings.CutPrefix(key, Prefix)
 		if !ours || strings.HasPrefix(name, "TEST_") {
 			continue
 		}
-		isRule, err := s.addColumnRule(name, value)
+		isRule, err := s.addColumnRule(name, given[key])
 		if err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ type Location struct {
 	Target string
 }
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (l *Location) Decode(text string) error {
 	scheme, target, found := strings.Cut(strings.TrimSpace(text), "://")
 	if !found || scheme == "" || strings.Trim(target, "/") == "" {

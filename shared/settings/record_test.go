@@ -23,18 +23,17 @@ var recorded = map[string]string{
 	"OUTBOX_ROUTE_BY_FIELD": "x", "OUTBOX_ROUTE_TOPIC_REPLACEMENT": "x", "OUTBOX_ROUTE_TOMBSTONE_ON_EMPTY_PAYLOAD": "true",
 }
 
-func recordOf(t *testing.T, assignments ...string) (r Record) {
-	t.Run("", func(t *testing.T) { // Its end restores the environment.
-		for i := range assignments {
-			assignments[i] = Prefix + assignments[i]
-		}
-		s, err := load(t, assignments...)
-		if err != nil {
-			t.Fatal(err)
-		}
-		r = s.Record()
-	})
-	return r
+func recordOf(t *testing.T, assignments ...string) Record {
+	overrides := map[string]string{}
+	for _, assignment := range assignments {
+		name, value, _ := strings.Cut(assignment, "=")
+		overrides[Prefix+name] = value
+	}
+	s, err := Load(overrides)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s.Record()
 }
 
 func TestEverySettingIsRecordedOrFreeToDiffer(t *testing.T) {

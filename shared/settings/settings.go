@@ -2,6 +2,7 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -14,13 +15,12 @@ import (
 const Prefix = "ROWFERRY_"
 
 // Settings are one pipeline's. A field OnGap is the variable ROWFERRY_ON_GAP and the flag --on-gap.
-// No field has an envconfig tag, because envconfig would then also read the name without the prefix.
 type Settings struct {
 	Source        string    `desc:"database URL, or a reference to a cloud secret"`
-	AdminSource   string    `split_words:"true" desc:"the primary, with the rights that setup needs (default SOURCE)"`
-	SourceAuth    string    `split_words:"true" default:"password" oneof:"password rds-iam entra cloudsql-iam" desc:"how to sign in to the database"`
+	AdminSource   string    `desc:"the primary, with the rights that setup needs (default SOURCE)"`
+	SourceAuth    string    `default:"password" oneof:"password rds-iam entra cloudsql-iam" desc:"how to sign in to the database"`
 	Tables        TableList `desc:"schema.table names, comma-separated; * is a wildcard"`
-	TablesExclude TableList `split_words:"true" desc:"tables to leave out of TABLES"`
+	TablesExclude TableList `desc:"tables to leave out of TABLES"`
 	Name          string    `default:"rowferry" desc:"the pipeline: topic prefix, slot, publication and state key"`
 	Capture       string    `default:"log" oneof:"log triggers" desc:"how changes are captured"`
 
@@ -31,49 +31,49 @@ type Settings struct {
 	Budget time.Duration `default:"50s" desc:"longest run"`
 	Linger bool          `default:"false" desc:"keep polling until the budget ends"`
 	Lease  time.Duration `default:"30s" desc:"how long a dead run blocks the next"`
-	OnGap  string        `split_words:"true" default:"stop" oneof:"stop resnapshot" desc:"what a run does when changes are missing from the log"`
+	OnGap  string        `default:"stop" oneof:"stop resnapshot" desc:"what a run does when changes are missing from the log"`
 	Paused bool          `default:"false" desc:"runs publish nothing, but still measure, guard and report"`
 
-	GuardWarnAt         Size   `split_words:"true" default:"5GiB" desc:"retained log at which runs warn; 0 is never"`
-	GuardDropAt         Size   `split_words:"true" desc:"retained log at which a run gives it up to save the database (default never)"`
-	SynchronousStandbys string `split_words:"true" default:"await" oneof:"await ignore" desc:"whether to publish only what Postgres's synchronous standbys have"`
+	GuardWarnAt         Size   `default:"5GiB" desc:"retained log at which runs warn; 0 is never"`
+	GuardDropAt         Size   `desc:"retained log at which a run gives it up to save the database (default never)"`
+	SynchronousStandbys string `default:"await" oneof:"await ignore" desc:"whether to publish only what Postgres's synchronous standbys have"`
 
-	MaxEventsPerSecond int `split_words:"true" default:"0" desc:"most events that the pipeline publishes in a second, snapshots included; 0 is no limit"`
-	MaxBytesPerSecond  int `split_words:"true" default:"0" desc:"the same for bytes"`
+	MaxEventsPerSecond int `default:"0" desc:"most events that the pipeline publishes in a second, snapshots included; 0 is no limit"`
+	MaxBytesPerSecond  int `default:"0" desc:"the same for bytes"`
 
-	ReplicationProtocol bool `split_words:"true" default:"true" desc:"whether a lingering run may use a replication connection to Postgres"`
+	ReplicationProtocol bool `default:"true" desc:"whether a lingering run may use a replication connection to Postgres"`
 
-	SlotName        string `split_words:"true" desc:"replication slot (default from NAME)"`
-	PublicationName string `split_words:"true" desc:"publication (default from NAME)"`
+	SlotName        string `desc:"replication slot (default from NAME)"`
+	PublicationName string `desc:"publication (default from NAME)"`
 
-	DataQueryMode  string        `split_words:"true" default:"function" oneof:"function direct" desc:"whether SQL Server's changes are read through its function or from its change tables"`
-	CDCRetention   time.Duration `split_words:"true" desc:"how long SQL Server's cleanup keeps changes, where the user may not see that (default 72h)"`
-	ServerTimeZone string        `split_words:"true" desc:"Windows name of the time zone of a SQL Server before 2022 (default its present offset)"`
+	DataQueryMode  string        `default:"function" oneof:"function direct" desc:"whether SQL Server's changes are read through its function or from its change tables"`
+	CDCRetention   time.Duration `desc:"how long SQL Server's cleanup keeps changes, where the user may not see that (default 72h)"`
+	ServerTimeZone string        `desc:"Windows name of the time zone of a SQL Server before 2022 (default its present offset)"`
 
 	Snapshot                 string        `default:"initial" oneof:"initial never" desc:"whether a newly captured table gets a snapshot"`
 	Workers                  int           `default:"4" desc:"snapshot workers"`
-	ChunkRows                int           `split_words:"true" default:"50000" desc:"most rows that one snapshot query reads"`
-	ChunkFunction            string        `split_words:"true" desc:"the function that runs snapshot workers (default goroutines)"`
-	SnapshotSource           string        `split_words:"true" desc:"a replica to read snapshots from (default SOURCE)"`
-	SnapshotWindow           time.Duration `split_words:"true" default:"3s" desc:"how long live changes wait for snapshot workers"`
-	SnapshotRowsPerSecond    int           `split_words:"true" default:"0" desc:"most rows that all workers read in a second; 0 is no limit"`
-	SnapshotStatementTimeout time.Duration `split_words:"true" default:"30s" desc:"longest snapshot query; the window's end also stops it"`
-	SnapshotLockTimeout      time.Duration `split_words:"true" default:"1s" desc:"longest wait of a snapshot query for a table lock"`
+	ChunkRows                int           `default:"50000" desc:"most rows that one snapshot query reads"`
+	ChunkFunction            string        `desc:"the function that runs snapshot workers (default goroutines)"`
+	SnapshotSource           string        `desc:"a replica to read snapshots from (default SOURCE)"`
+	SnapshotWindow           time.Duration `default:"3s" desc:"how long live changes wait for snapshot workers"`
+	SnapshotRowsPerSecond    int           `default:"0" desc:"most rows that all workers read in a second; 0 is no limit"`
+	SnapshotStatementTimeout time.Duration `default:"30s" desc:"longest snapshot query; the window's end also stops it"`
+	SnapshotLockTimeout      time.Duration `default:"1s" desc:"longest wait of a snapshot query for a table lock"`
 
-	LogLevel  string `split_words:"true" default:"info" oneof:"debug info warn error" desc:"least severe level that is logged"`
-	LogFormat string `split_words:"true" default:"auto" oneof:"auto text json" desc:"log format; auto is text on a terminal and JSON elsewhere"`
+	LogLevel  string `default:"info" oneof:"debug info warn error" desc:"least severe level that is logged"`
+	LogFormat string `default:"auto" oneof:"auto text json" desc:"log format; auto is text on a terminal and JSON elsewhere"`
 
 	Format
 
-	BigintUnsignedHandlingMode string `split_words:"true" default:"long" oneof:"long precise" desc:"how MySQL's BIGINT UNSIGNED is written"`
+	BigintUnsignedHandlingMode string `default:"long" oneof:"long precise" desc:"how MySQL's BIGINT UNSIGNED is written"`
 
 	Warehouse                 string    `desc:"postgres:// or clickhouse:// URL, or a reference to a cloud secret, for apply and verify"`
-	WarehouseSchema           string    `split_words:"true" desc:"the warehouse's schema or database for a table; {schema} is the source's (default that on Postgres, and the URL's database on ClickHouse)"`
-	WarehouseSoftDeleteTables TableList `split_words:"true" desc:"tables whose deleted rows stay in the warehouse, marked"`
-	WarehouseHistoryTables    TableList `split_words:"true" desc:"tables that also get a table of every change"`
-	WarehouseTextColumns      Patterns  `split_words:"true" desc:"columns that the warehouse keeps as text, as regular expressions for schema.table.column"`
-	WarehouseOnBadMessage     string    `split_words:"true" default:"stop" oneof:"stop park" desc:"what apply does with a message that it cannot apply"`
-	WarehouseCaptureFiles     Location  `split_words:"true" desc:"the folder or container of Event Hubs Capture, which apply then reads in place of STREAM"`
+	WarehouseSchema           string    `desc:"the warehouse's schema or database for a table; {schema} is the source's (default that on Postgres, and the URL's database on ClickHouse)"`
+	WarehouseSoftDeleteTables TableList `desc:"tables whose deleted rows stay in the warehouse, marked"`
+	WarehouseHistoryTables    TableList `desc:"tables that also get a table of every change"`
+	WarehouseTextColumns      Patterns  `desc:"columns that the warehouse keeps as text, as regular expressions for schema.table.column"`
+	WarehouseOnBadMessage     string    `default:"stop" oneof:"stop park" desc:"what apply does with a message that it cannot apply"`
+	WarehouseCaptureFiles     Location  `desc:"the folder or container of Event Hubs Capture, which apply then reads in place of STREAM"`
 
 	// DefaultStream says that STREAM is unset.
 	DefaultStream bool `ignored:"true"`
@@ -90,6 +90,9 @@ func (e *Error) Error() string { return e.message }
 func Errorf(format string, args ...any) error {
 	return &Error{fmt.Sprintf(format, args...)}
 }
+
+// IsError reports whether err is or wraps an *Error.
+func IsError(err error) bool { return errors.As(err, new(*Error)) }
 
 // MaxWorkers is the most that WORKERS may be.
 const MaxWorkers = 64

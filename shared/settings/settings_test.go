@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/kelseyhightower/envconfig"
 )
 
 func load(t *testing.T, assignments ...string) (*Settings, error) {
@@ -16,20 +14,17 @@ func load(t *testing.T, assignments ...string) (*Settings, error) {
 		name, value, _ := strings.Cut(assignment, "=")
 		t.Setenv(name, value)
 	}
-	return Load()
+	return Load(nil)
 }
 
-func TestVariablesHaveTheNamesThatEnvconfigReads(t *testing.T) {
-	var theirs strings.Builder
-	if err := envconfig.Usagef(envconfigPrefix, &Settings{}, &theirs, "{{range .}}{{.Key}} {{end}}"); err != nil {
-		t.Fatal(err)
-	}
-	var ours []string
-	for _, variable := range Variables() {
-		ours = append(ours, Prefix+variable.Name)
-	}
-	if want := strings.Fields(theirs.String()); !slices.Equal(ours, want) {
-		t.Errorf("got %q, want %q", ours, want)
+func TestOverridesWinAndTheEnvironmentStaysAsItIs(t *testing.T) {
+	t.Setenv("ROWFERRY_NAME", "environment")
+	t.Setenv("ROWFERRY_LEASE", "")
+	t.Setenv("ROWFERRY_WORKERS", "9")
+	before := os.Environ()
+	s, err := Load(map[string]string{"ROWFERRY_NAME": "flag", "ROWFERRY_WORKERS": "", "ROWFERRY_CDC_RETENTION": "1h", "ROWFERRY_COLUMN_MASK_WITH_3_CHARS": "a"})
+	if err != nil || s.Name != "flag" || s.Workers != 4 || s.CDCRetention.Hours() != 1 || len(s.ColumnRules) != 1 || !slices.Equal(before, os.Environ()) {
+		t.Errorf("%+v, %v", s, err)
 	}
 }
 

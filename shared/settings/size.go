@@ -10,7 +10,7 @@ import (
 // Size is a number of bytes, written with its unit.
 type Size int64
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (s *Size) Decode(text string) error {
 	bytes, err := humanize.ParseBytes(text)
 	// A bare 50 is far more likely a forgotten unit than a wish to lose the log at 50 bytes.

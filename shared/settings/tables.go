@@ -42,7 +42,7 @@ type tableEntry struct {
 // A part is quoted, or runs to the next dot or comma.
 var tablePart = regexp.MustCompile(`^\s*(?:"((?:[^"]|"")+)"\s*|([^.,]*))([.,]|$)`)
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (l *TableList) Decode(text string) error {
 	l.entries = nil
 	var exact, folded []string

@@ -28,7 +28,7 @@ type TopicPattern struct {
 
 func (p TopicPattern) String() string { return p.text }
 
-// Decode implements envconfig.Decoder.
+// Decode reads a setting's value.
 func (p *TopicPattern) Decode(text string) (err error) {
 	p.text = text
 	p.expression, err = regexp.Compile(`^(?:` + text + `)$`)

@@ -11,6 +11,7 @@ import (
 	"github.com/rowferry/rowferry/infra/azureconfig"
 	"github.com/rowferry/rowferry/infra/eventhubs"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -132,7 +133,7 @@ func TestEventHubsTailGivesBackWhatWasSent(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	seen := 0
-	testbed.Must(t, stream.Tail(ctx, true, func(events.Record) error {
+	testbed.Must(t, feed.Tail(ctx, stream, true, func(events.Record) error {
 		if seen++; seen == 1 {
 			go publishToHub(t, stream, hubRows("a", 1500, 0)...)
 		} else if seen == 1501 {
@@ -161,7 +162,7 @@ func TestEventHubsFailuresNameTheirCure(t *testing.T) {
 	fails(describe("missing", "a"), `event hub "missing" in the namespace shop does not exist`)
 	fails(describe("{topic}", "shop.public.größe"), "cannot name an event hub")
 	fails(describe("{topic}", strings.Repeat("a", 257)), "cannot name an event hub")
-	fails(openHub(t, namespace, "{topic}").Tail(t.Context(), false, nil), "tail reads one")
+	fails(feed.Tail(t.Context(), openHub(t, namespace, "{topic}"), false, nil), "tail reads one")
 
 	stream := openHub(t, namespace, "changes")
 	_, err := stream.Destination(t.Context(), "a")
@@ -169,7 +170,7 @@ func TestEventHubsFailuresNameTheirCure(t *testing.T) {
 	namespace.SetFaults(testbed.EventHubsFaults{Denied: true})
 	fails(stream.Send(t.Context(), poller.Batch{Destination: "changes", Lane: 1, Messages: hubRows("a", 1, 0)}), `"changes"`, "Azure Event Hubs Data Sender")
 	fails(describe("changes", "a"), `"changes"`, "Azure Event Hubs Data Sender")
-	fails(stream.Tail(t.Context(), false, nil), `"changes"`, "Azure Event Hubs Data Receiver")
+	fails(feed.Tail(t.Context(), stream, false, nil), `"changes"`, "Azure Event Hubs Data Receiver")
 }
 
 // Nothing here connects.

@@ -1,7 +1,6 @@
 package conformance_test
 
 import (
-	"context"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -10,6 +9,7 @@ import (
 	"github.com/rowferry/rowferry/infra/filestore"
 	"github.com/rowferry/rowferry/infra/filestream"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -30,13 +30,9 @@ func TestFileStore(t *testing.T) {
 	})
 }
 
-type tailer interface {
-	Tail(ctx context.Context, follow bool, visit func(events.Record) error) error
-}
-
-func tail(t *testing.T, stream tailer) (records []events.Record) {
+func tail(t *testing.T, stream feed.Reader) (records []events.Record) {
 	t.Helper()
-	testbed.Must(t, stream.Tail(t.Context(), false, func(record events.Record) error {
+	testbed.Must(t, feed.Tail(t.Context(), stream, false, func(record events.Record) error {
 		records = append(records, record)
 		return nil
 	}))

@@ -17,6 +17,7 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/kinesis"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -197,7 +198,7 @@ func TestKinesisTailReadsParentsBeforeChildren(t *testing.T) {
 	var followed []events.Record
 	done := make(chan error, 1)
 	go func() {
-		done <- stream.Tail(ctx, true, func(record events.Record) error {
+		done <- feed.Tail(ctx, stream, true, func(record events.Record) error {
 			if followed = append(followed, record); len(followed) == 6*20 {
 				cancel()
 			}
@@ -244,5 +245,5 @@ func TestKinesisTailFindsTheStreamOfEachTopic(t *testing.T) {
 	if got != "a1c2" {
 		t.Errorf("got %q, want %q", got, "a1c2")
 	}
-	expectError(t, kinesis.New(cloud.Config(), "none.{topic}").Tail(t.Context(), false, nil), "no Kinesis stream")
+	expectError(t, feed.Tail(t.Context(), kinesis.New(cloud.Config(), "none.{topic}"), false, nil), "no Kinesis stream")
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/kafka"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/sourcesuite"
@@ -47,7 +48,7 @@ func reader(t *testing.T, target string) func() []events.Record {
 	return func() (records []events.Record) {
 		stream := open(t, target)
 		defer func() { _ = stream.Close() }()
-		testbed.Must(t, stream.Tail(t.Context(), false, func(record events.Record) error {
+		testbed.Must(t, feed.Tail(t.Context(), stream, false, func(record events.Record) error {
 			records = append(records, record)
 			return nil
 		}))

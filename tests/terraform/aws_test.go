@@ -21,6 +21,7 @@ import (
 	"github.com/rowferry/rowferry/infra/dynamodb"
 	"github.com/rowferry/rowferry/infra/kinesis"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -93,7 +94,7 @@ func (d *deployment) drain(t *testing.T) string {
 		return result.CaughtUp
 	})
 	var records []harness.Record
-	testbed.Must(t, kinesis.New(d.config, "shop").Tail(t.Context(), false, func(record events.Record) error {
+	testbed.Must(t, feed.Tail(t.Context(), kinesis.New(d.config, "shop"), false, func(record events.Record) error {
 		records, d.last = append(records, harness.NewRecord(record)), string(record.Value)
 		return nil
 	}))

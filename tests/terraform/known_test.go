@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/rowferry/rowferry/shared/settings"
@@ -43,26 +42,20 @@ func TestTheModulesNameOnlySettingsThatExist(t *testing.T) {
 	}
 }
 
-var environment sync.Mutex
-
 // checkVariables fails unless the code takes each of a function's variables, name and value.
 func checkVariables(t *testing.T, variables map[string]string) {
 	t.Helper()
 	code := strings.Join(slices.Collect(maps.Values(sources(t, ".go", "functions", "infra"))), "")
-	environment.Lock()
-	defer environment.Unlock()
-	for name, value := range variables {
+	for name := range variables {
 		switch parts := strings.Split(name, "."); {
 		case strings.HasPrefix(name, settings.Prefix):
-			testbed.Must(t, os.Setenv(name, value))
-			defer os.Unsetenv(name)
 		case len(parts) == 3 && parts[0] == "AzureWebJobs":
 			read(t, testbed.Root, "functions/azure/app", parts[1], "function.json")
 		case name != "AZURE_CLIENT_ID" && !strings.Contains(code, `"`+name+`"`): // Azure's SDK reads the first.
 			t.Errorf("nothing reads the variable %s", name)
 		}
 	}
-	if loaded, err := settings.Load(); err != nil {
+	if loaded, err := settings.Load(variables); err != nil {
 		t.Error(err)
 	} else if len(loaded.Warnings) > 0 || loaded.Source == "" || loaded.Tables.Empty() {
 		t.Errorf("the variables %v give the warnings %v, or no pipeline", variables, loaded.Warnings)

@@ -17,9 +17,7 @@ var everyday = []string{"SOURCE", "TABLES", "NAME", "STREAM", "STATE", "BUDGET"}
 
 func flagName(variable string) string { return strings.ReplaceAll(strings.ToLower(variable), "_", "-") }
 
-// addSettingFlags puts flags and the settings file into the environment, where envconfig
-// and the clouds' SDKs read them.
-func addSettingFlags(root *cobra.Command) {
+func (a *app) addSettingFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	for _, variable := range settings.Variables() {
 		name := flagName(variable.Name)
@@ -37,36 +35,42 @@ func addSettingFlags(root *cobra.Command) {
 	assignments := flags.StringArray("set", nil, "any setting, as NAME=value")
 
 	root.PersistentPreRunE = func(*cobra.Command, []string) (err error) {
-		values := map[string]string{}
-		if *envFile != "" {
-			if values, err = envfile.Read(*envFile); err != nil {
-				return err
-			}
-		}
-		for name := range values {
-			if os.Getenv(name) != "" {
-				delete(values, name)
-			}
+		if a.overrides, err = readEnvFile(*envFile); err != nil {
+			return err
 		}
 		for _, assignment := range *assignments {
 			name, value, ok := strings.Cut(assignment, "=")
 			if !ok {
 				return settings.Errorf("write --set NAME=value")
 			}
-			values[settings.Prefix+strings.TrimPrefix(name, settings.Prefix)] = value
+			a.overrides[settings.Prefix+strings.TrimPrefix(name, settings.Prefix)] = value
 		}
 		for _, variable := range settings.Variables() {
 			if flag := flags.Lookup(flagName(variable.Name)); flag.Changed {
-				values[settings.Prefix+variable.Name] = flag.Value.String()
-			}
-		}
-		for name, value := range values {
-			if err := os.Setenv(name, value); err != nil {
-				return settings.Errorf("cannot set %s: %v", name, err)
+				a.overrides[settings.Prefix+variable.Name] = flag.Value.String()
 			}
 		}
 		return nil
 	}
+}
+
+// readEnvFile returns the settings that the environment leaves to the file. It exports the
+// file's other variables, since the clouds' SDKs read only the environment.
+func readEnvFile(path string) (overrides map[string]string, err error) {
+	if overrides = map[string]string{}; path == "" {
+		return overrides, nil
+	}
+	values, err := envfile.Read(path)
+	for name, value := range values {
+		switch {
+		case os.Getenv(name) != "":
+		case strings.HasPrefix(name, settings.Prefix):
+			overrides[name] = value
+		case os.Setenv(name, value) != nil:
+			return nil, settings.Errorf("cannot set the variable %s", name)
+		}
+	}
+	return overrides, err
 }
 
 func settingsHelp() *cobra.Command {

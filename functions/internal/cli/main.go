@@ -3,7 +3,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -25,7 +25,9 @@ const (
 
 // app is what the commands share.
 type app struct {
-	host *invocation.Host
+	host *host.Host
+	// overrides are the settings from flags and the env file.
+	overrides map[string]string
 	// report receives a command's result.
 	report func(result any)
 	// inFunction says that the result is a function's answer: JSON, and given once.
@@ -36,26 +38,26 @@ type app struct {
 }
 
 // Main runs the command line, and returns the exit code.
-func Main(host *invocation.Host, monitor Monitor, args []string) int {
+func Main(h *host.Host, monitor Monitor, args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second signal kills.
 
-	a := &app{host: host, report: printResult, monitor: monitor}
+	a := &app{host: h, report: printResult, monitor: monitor}
 	root := a.root(append(a.shortCommands(), a.runCommand(), a.tailCommand(), a.applyCommand(), a.verifyCommand(), settingsHelp())...)
 	root.AddCommand(a.operatingCommands()...)
 	root.AddCommand(a.importCommand())
-	addSettingFlags(root)
+	a.addSettingFlags(root)
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, "rowferry:", err)
-	if !a.started && !isSettingsError(err) {
+	if !a.started && !settings.IsError(err) {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", command.CommandPath())
 	}
-	if !a.started || isSettingsError(err) {
+	if !a.started || settings.IsError(err) {
 		return exitUsage
 	}
 	return exitFailed
@@ -84,7 +86,7 @@ Every setting is a variable, such as ROWFERRY_SOURCE, and a flag, such as --sour
 func (a *app) action(work func(ctx context.Context, in *invocation.Invocation, args []string) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		a.started = true
-		in, err := a.host.New()
+		in, err := invocation.New(a.host, a.overrides)
 		if err != nil {
 			return err
 		}
@@ -97,10 +99,8 @@ func (a *app) conclude(result poller.Result, err error) error {
 	if err != nil {
 		result.Error = err.Error()
 	}
-	if result.Warnings != nil && !isSettingsError(err) {
+	if result.Warnings != nil && !settings.IsError(err) {
 		a.report(result)
 	}
 	return err
 }
-
-func isSettingsError(err error) bool { return errors.As(err, new(*settings.Error)) }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // showProgress draws the saved progress of the running snapshots, whichever run works on them, until it is stopped.
@@ -21,7 +22,7 @@ func showProgress(ctx context.Context, in *invocation.Invocation) (stop func()) 
 		bar := progressbar.NewOptions(1000, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(20),
 			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionShowDescriptionAtLineEnd())
 		defer func() { _ = bar.Clear() }()
-		for sleep(ctx, watchInterval) {
+		for retry.Sleep(ctx, 250*time.Millisecond) == nil {
 			saved, _ := in.Peek(ctx) // The work itself reports a store that is down.
 			var total poller.SnapshotProgress
 			for _, s := range saved.Snapshots {

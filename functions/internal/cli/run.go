@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
@@ -50,7 +51,7 @@ unless ROWFERRY_GUARD_DROP_AT is set: the guard acts only while something polls.
 }
 
 func (a *app) loop(ctx context.Context, in *invocation.Invocation, interval time.Duration, observe func(telemetry.Sample)) error {
-	for retry := time.Duration(0); ; {
+	for backoff := time.Duration(0); ; {
 		result, err := in.Poll(ctx)
 		if ctx.Err() != nil && (errors.Is(err, context.Cause(ctx)) || errors.Is(err, ctx.Err())) {
 			err = nil
@@ -61,29 +62,20 @@ func (a *app) loop(ctx context.Context, in *invocation.Invocation, interval time
 		}
 		pause := interval
 		switch {
-		case ctx.Err() != nil, isSettingsError(err), errors.Is(err, poller.ErrNotSetUp),
+		case ctx.Err() != nil, settings.IsError(err), errors.Is(err, poller.ErrNotSetUp),
 			errors.As(err, new(*poller.GapError)) && in.Settings.GuardDropAt == 0:
 			return err
 		case err != nil:
-			retry = min(2*retry+time.Second, longestRetry)
-			pause = retry
-			in.Log.Error("the poll failed", "error", err, "retry_in", retry.String())
+			backoff = min(2*backoff+time.Second, longestRetry)
+			pause = backoff
+			in.Log.Error("the poll failed", "error", err, "retry_in", backoff.String())
 		case !result.Skipped && !result.Paused && (in.Settings.Linger || !result.CaughtUp && result.Events > 0):
-			retry, pause = 0, 0
+			backoff, pause = 0, 0
 		default:
-			retry = 0
+			backoff = 0
 		}
-		if !sleep(ctx, pause) {
+		if retry.Sleep(ctx, pause) != nil {
 			return nil
 		}
-	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
 	}
 }

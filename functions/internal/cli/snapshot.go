@@ -2,20 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
-	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
 )
-
-const watchInterval = 250 * time.Millisecond
 
 func (a *app) snapshotCommand() *cobra.Command {
 	var wait bool
@@ -37,7 +30,10 @@ polls finish it. If another run holds the lease, that run does the work.`,
 					request.Action = action
 				}
 			}
-			return a.conclude(runSnapshot(ctx, in, request, wait))
+			if isTerminal(os.Stderr) {
+				defer showProgress(ctx, in)()
+			}
+			return a.conclude(in.Snapshot(ctx, request, wait))
 		}),
 	}
 	flags := command.Flags()
@@ -49,36 +45,4 @@ polls finish it. If another run holds the lease, that run does the work.`,
 	command.MarkFlagsMutuallyExclusive("where", "pause", "resume", "cancel")
 	command.MarkFlagsMutuallyExclusive("wait", "pause", "cancel")
 	return command
-}
-
-func runSnapshot(ctx context.Context, in *invocation.Invocation, request snapshot.Request, wait bool) (poller.Result, error) {
-	began := time.Now()
-	in.Settings.Linger = false
-	if isTerminal(os.Stderr) {
-		defer showProgress(ctx, in)()
-	}
-	result, err := in.Snapshot(ctx, request)
-	for err == nil && request.Action != snapshot.Pause {
-		i := slices.IndexFunc(result.Snapshots, func(s poller.SnapshotProgress) bool {
-			return slices.Contains(result.Tables, s.Table) && (wait || s.Status == "failed")
-		})
-		if i < 0 {
-			break
-		}
-		if s := result.Snapshots[i]; s.Status == "failed" {
-			return result, fmt.Errorf("the snapshot of %s failed: %s", s.Table, s.Error)
-		} else if s.Status == "paused" {
-			return result, fmt.Errorf("the snapshot of %s was paused: go on with --resume", s.Table)
-		}
-		if result.Paused {
-			return result, errors.New("the pipeline is paused: the snapshot starts once it is resumed")
-		}
-		if (result.Skipped || result.Events == 0) && !sleep(ctx, watchInterval) || ctx.Err() != nil {
-			return result, errors.New("interrupted; later polls finish the snapshot")
-		}
-		earlier := result
-		result, err = in.Poll(ctx)
-		result.Events, result.Tables, result.DurationMs = result.Events+earlier.Events, earlier.Tables, time.Since(began).Milliseconds()
-	}
-	return result, err
 }

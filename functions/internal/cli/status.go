@@ -13,6 +13,7 @@ import (
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -49,7 +50,7 @@ func (a *app) statusCommand() *cobra.Command {
 				default:
 					a.report(screen(describeStatus(status)))
 				}
-				if !watch || !sleep(ctx, refreshInterval) {
+				if !watch || retry.Sleep(ctx, refreshInterval) != nil {
 					return nil
 				}
 			}

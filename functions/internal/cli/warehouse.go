@@ -11,6 +11,7 @@ import (
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -41,8 +42,8 @@ func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier ware
 		if ctx.Err() != nil && !applier.Once {
 			err = nil
 		}
-		if err == nil || applier.Once || isSettingsError(err) || errors.As(err, new(*warehouse.StopError)) {
-			if result.Warnings != nil && !isSettingsError(err) {
+		if err == nil || applier.Once || settings.IsError(err) || errors.As(err, new(*warehouse.StopError)) {
+			if result.Warnings != nil && !settings.IsError(err) {
 				a.report(result)
 			}
 			return err
@@ -51,7 +52,7 @@ func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier ware
 			pause = time.Second
 		}
 		in.Log.Error("apply failed", "error", err, "retry_in", pause.String())
-		if !sleep(ctx, pause) {
+		if retry.Sleep(ctx, pause) != nil {
 			return nil
 		}
 	}

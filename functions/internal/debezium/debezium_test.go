@@ -91,7 +91,7 @@ func mustImport(t *testing.T, text, database string) imported {
 		for name, value := range got.values {
 			t.Setenv(name, value)
 		}
-		if got.loaded, err = settings.Load(); err != nil || len(got.loaded.Warnings) > 0 {
+		if got.loaded, err = settings.Load(nil); err != nil || len(got.loaded.Warnings) > 0 {
 			t.Fatalf("%v, %+v\n%s", err, got.loaded, result.Settings)
 		}
 	})

@@ -2,7 +2,6 @@ package invocation
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 
 	"github.com/rowferry/rowferry/poller"
@@ -17,8 +16,8 @@ func (in *Invocation) requireTables() error {
 	return nil
 }
 
-func (in *Invocation) withTables(ctx context.Context, use func(*parts) (poller.Result, error)) (poller.Result, error) {
-	return with(ctx, in, func(p *parts) (poller.Result, error) {
+func (in *Invocation) withTables(ctx context.Context, use func(*adapters) (poller.Result, error)) (poller.Result, error) {
+	return with(ctx, in, func(p *adapters) (poller.Result, error) {
 		if err := in.requireTables(); err != nil {
 			return poller.Result{}, err
 		}
@@ -28,17 +27,17 @@ func (in *Invocation) withTables(ctx context.Context, use func(*parts) (poller.R
 
 // Poll is one scheduled run.
 func (in *Invocation) Poll(ctx context.Context) (poller.Result, error) {
-	return in.withTables(ctx, func(p *parts) (poller.Result, error) { return p.Poll(ctx) })
+	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Poll(ctx) })
 }
 
 // Peek reports the position and the unfinished snapshots.
 func (in *Invocation) Peek(ctx context.Context) (poller.Result, error) {
-	return with(ctx, in, func(p *parts) (poller.Result, error) { return p.Peek(ctx) })
+	return with(ctx, in, func(p *adapters) (poller.Result, error) { return p.Peek(ctx) })
 }
 
 // Setup creates the pipeline, or brings it in line with the settings.
 func (in *Invocation) Setup(ctx context.Context) (poller.Result, error) {
-	return in.withTables(ctx, func(p *parts) (poller.Result, error) { return p.Setup(ctx) })
+	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Setup(ctx) })
 }
 
 // Script returns the SQL that a DBA runs before Setup.
@@ -46,7 +45,7 @@ func (in *Invocation) Script(ctx context.Context) (string, error) {
 	if err := in.requireTables(); err != nil {
 		return "", err
 	}
-	source, err := in.source(ctx)
+	source, err := in.host.Source(ctx, in.Settings)
 	if err != nil {
 		return "", err
 	}
@@ -56,12 +55,12 @@ func (in *Invocation) Script(ctx context.Context) (string, error) {
 
 // Recover goes on after a gap.
 func (in *Invocation) Recover(ctx context.Context, allowed poller.Recovery) (poller.Result, error) {
-	return in.withTables(ctx, func(p *parts) (poller.Result, error) { return p.Recover(ctx, allowed) })
+	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Recover(ctx, allowed) })
 }
 
 // Teardown removes the pipeline.
 func (in *Invocation) Teardown(ctx context.Context, dropAdopted bool) (poller.Result, error) {
-	return with(ctx, in, func(p *parts) (poller.Result, error) {
+	return with(ctx, in, func(p *adapters) (poller.Result, error) {
 		result, err := p.Teardown(ctx, dropAdopted)
 		if err != nil {
 			return result, err
@@ -70,30 +69,22 @@ func (in *Invocation) Teardown(ctx context.Context, dropAdopted bool) (poller.Re
 	})
 }
 
-// Snapshot saves a request, and works for one budget if that leaves something to do.
-// The result's Tables are those of the request.
-func (in *Invocation) Snapshot(ctx context.Context, request snapshot.Request) (poller.Result, error) {
-	return in.withTables(ctx, func(p *parts) (poller.Result, error) {
-		tables, err := p.coordinator.Submit(ctx, p.Pipeline, request)
-		if err != nil {
+// SetupFrom creates a pipeline that starts at one of SQL Server's commit LSNs, with no snapshot.
+func (in *Invocation) SetupFrom(ctx context.Context, commit string) (poller.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (poller.Result, error) {
+		source, ok := p.Source.(interface{ BeginAt(commit string) error })
+		if !ok {
+			return poller.Result{}, settings.Errorf("--from-lsn is for SQL Server's change data capture: leave it out")
+		}
+		if err := source.BeginAt(commit); err != nil {
 			return poller.Result{}, err
 		}
-		next := p.Poll
-		if request.Action == snapshot.Pause || request.Action == snapshot.Cancel {
-			next = p.Peek
-		}
-		result, err := next(ctx)
-		result.Tables = tables
-		return result, err
+		p.Settings.Snapshot = "never"
+		return p.Setup(ctx)
 	})
 }
 
-// Chunk is one snapshot worker.
-func (in *Invocation) Chunk(ctx context.Context, task []byte) (json.RawMessage, error) {
-	return with(ctx, in, func(p *parts) (json.RawMessage, error) {
-		if p.SettingsErr != nil {
-			return nil, p.SettingsErr
-		}
-		return p.worker.Invoke(ctx, task)
-	})
+// Rollover brings the capture of some tables in line with their columns.
+func (in *Invocation) Rollover(ctx context.Context, tables string, dropAdopted bool) (poller.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Rollover(ctx, tables, dropAdopted) })
 }

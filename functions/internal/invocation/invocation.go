@@ -1,3 +1,4 @@
+// Package invocation has a method for each command, whether a terminal or a cloud's function gives it.
 package invocation
 
 import (
@@ -5,33 +6,27 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
-	"github.com/rowferry/rowferry/poller/sqlserver"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
-
-// Source is all that a kind of database provides.
-type Source interface {
-	poller.Source
-	snapshot.Source
-}
 
 // Invocation runs commands with one reading of the settings.
 type Invocation struct {
 	Settings *settings.Settings
 	Log      *slog.Logger
-	host     *Host
+	host     *host.Host
 
-	openStream   func(context.Context) (Stream, error)
+	openStream   func(context.Context) (poller.Stream, error)
 	openStore    func(context.Context) (poller.Store, error)
 	openOverflow func(context.Context) (poller.Overflow, error)
 }
 
-// New reads the settings from the environment and checks them. It contacts nothing.
-func (h *Host) New() (*Invocation, error) {
-	s, err := settings.Load()
+// New reads the settings from the environment and the overrides, and checks them. It contacts nothing.
+func New(h *host.Host, overrides map[string]string) (*Invocation, error) {
+	s, err := settings.Load(overrides)
 	if err != nil {
 		return nil, err
 	}
@@ -39,29 +34,29 @@ func (h *Host) New() (*Invocation, error) {
 	for _, warning := range s.Warnings {
 		in.Log.Warn(warning)
 	}
-	if in.openStream, err = opener("STREAM", s.Stream, h.Streams); err != nil {
+	if in.openStream, err = host.Pick("STREAM", s.Stream, h.Streams); err != nil {
 		return nil, err
 	}
-	if in.openStore, err = opener("STATE", s.State, h.Stores); err != nil {
+	if in.openStore, err = host.Pick("STATE", s.State, h.Stores); err != nil {
 		return nil, err
 	}
 	if s.Overflow.Scheme != "" {
-		in.openOverflow, err = opener("OVERFLOW", s.Overflow, h.Overflows)
+		in.openOverflow, err = host.Pick("OVERFLOW", s.Overflow, h.Overflows)
 	}
 	return in, err
 }
 
-// parts are the adapters of one command.
-type parts struct {
+// adapters are those of one command.
+type adapters struct {
 	*poller.Pipeline
 	coordinator *snapshot.Coordinator
 	worker      *snapshot.Worker
 }
 
 // with opens the adapters anew, so that nothing of a failed run reaches a warm one.
-func with[T any](ctx context.Context, in *Invocation, use func(*parts) (T, error)) (result T, err error) {
+func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, error)) (result T, err error) {
 	in, saltErr := in.withSalt(ctx)
-	source, err := in.source(ctx)
+	source, err := in.host.Source(ctx, in.Settings)
 	if err != nil {
 		return result, err
 	}
@@ -76,9 +71,6 @@ func with[T any](ctx context.Context, in *Invocation, use func(*parts) (T, error
 	defer func() { err = errors.Join(err, p.Store.Close()) }()
 	if in.Settings.Stream.Scheme != "file" {
 		p.Stream = poller.PinLanes(p.Stream, p.Store, in.Settings.Name)
-	} else if _, allocates := source.(*sqlserver.Source); !allocates {
-		// A cloud's SDK and SQL Server's driver make so much garbage that this would slow them.
-		defer collectEagerly()()
 	}
 	if in.openOverflow != nil {
 		if p.Overflow, err = in.openOverflow(ctx); err != nil {
@@ -94,7 +86,7 @@ func with[T any](ctx context.Context, in *Invocation, use func(*parts) (T, error
 	}
 	p.Snapshots = coordinator
 	defer source.Close(ctx)
-	return use(&parts{p, coordinator, worker})
+	return use(&adapters{p, coordinator, worker})
 }
 
 func (in *Invocation) fanout(ctx context.Context) (snapshot.Fanout, error) {

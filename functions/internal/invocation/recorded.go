@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -19,7 +20,7 @@ const recheckInterval = 2 * time.Second
 func (in *Invocation) withSalt(ctx context.Context) (*Invocation, error) {
 	own := new(*in)
 	own.Settings = new(*in.Settings)
-	fetch := in.host.secret(in.Settings.ColumnMaskSalt)
+	fetch := in.host.Secret(in.Settings.ColumnMaskSalt)
 	if fetch == nil {
 		return own, nil
 	}
@@ -44,22 +45,16 @@ func (in *Invocation) whileRecorded(ctx context.Context, store poller.Store, wor
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
-		ticker := time.NewTicker(recheckInterval)
-		defer ticker.Stop()
-		for ctx.Err() == nil {
-			select {
-			case <-ctx.Done():
-			case <-ticker.C:
-				// The work itself reports a store that is down.
-				if err := poller.CheckSettings(ctx, store, in.Settings); isSettingsError(err) {
-					cancel(err)
-				}
+		for retry.Sleep(ctx, recheckInterval) == nil {
+			// The work itself reports a store that is down.
+			if err := poller.CheckSettings(ctx, store, in.Settings); settings.IsError(err) {
+				cancel(err)
 			}
 		}
 	}()
 	err := work(ctx)
 	cancel(nil)
-	if <-watched; isSettingsError(context.Cause(ctx)) {
+	if <-watched; settings.IsError(context.Cause(ctx)) {
 		return context.Cause(ctx)
 	}
 	return err
@@ -77,11 +72,9 @@ func (in *Invocation) checkIfKnown(ctx context.Context) error {
 	if err == nil {
 		err = errors.Join(poller.CheckReader(ctx, store, in.Settings), store.Close())
 	}
-	if err == nil || isSettingsError(err) {
+	if err == nil || settings.IsError(err) {
 		return err
 	}
 	in.Log.Warn("the settings cannot be compared with the pipeline's", "error", err)
 	return nil
 }
-
-func isSettingsError(err error) bool { return errors.As(err, new(*settings.Error)) }

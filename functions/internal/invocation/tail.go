@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -15,24 +16,34 @@ func (in *Invocation) Tail(ctx context.Context, follow bool, out io.Writer) erro
 	if err := in.checkIfKnown(ctx); err != nil {
 		return err
 	}
+	lines := json.NewEncoder(out)
+	lines.SetEscapeHTML(false)
+	return in.withReader(ctx, func(reader feed.Reader) error {
+		return feed.Tail(ctx, reader, follow, func(record events.Record) error {
+			if len(bytes.TrimSpace(record.Value)) == 0 {
+				record.Value = nil
+			} else if !json.Valid(record.Value) {
+				record.Value, _ = json.Marshal(string(record.Value)) // Another producer's message is shown as text.
+			}
+			if record.Topic == "" {
+				record.Topic = topicOf(record.Value, in.Settings)
+			}
+			return lines.Encode(record)
+		})
+	})
+}
+
+func (in *Invocation) withReader(ctx context.Context, use func(feed.Reader) error) error {
 	stream, err := in.openStream(ctx)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = stream.Close() }()
-	lines := json.NewEncoder(out)
-	lines.SetEscapeHTML(false)
-	return stream.Tail(ctx, follow, func(record events.Record) error {
-		if len(bytes.TrimSpace(record.Value)) == 0 {
-			record.Value = nil
-		} else if !json.Valid(record.Value) {
-			record.Value, _ = json.Marshal(string(record.Value)) // Another producer's message is shown as text.
-		}
-		if record.Topic == "" {
-			record.Topic = topicOf(record.Value, in.Settings)
-		}
-		return lines.Encode(record)
-	})
+	reader, readable := stream.(feed.Reader)
+	if !readable {
+		return settings.Errorf("a stream that starts with %s:// can only be written to: read its events where they arrive", in.Settings.Stream.Scheme)
+	}
+	return use(reader)
 }
 
 // topicOf is for a stream that does not carry the topic.

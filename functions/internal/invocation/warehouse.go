@@ -6,7 +6,9 @@ import (
 	"io"
 	"strings"
 
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -44,28 +46,11 @@ func (in *Invocation) Apply(ctx context.Context, a warehouse.Applier) (result wa
 	if in.Settings.TopicReplacement != "" && strings.Contains(in.Settings.Stream.Target, "{topic}") && in.Settings.WarehouseCaptureFiles.Scheme == "" {
 		return result, settings.Errorf("apply finds a stream's topics by ROWFERRY_TOPIC_PREFIX, and would miss those that ROWFERRY_TOPIC_REGEX renames: give the warehouse a pipeline of its own")
 	}
-	if files := in.Settings.WarehouseCaptureFiles; files.Scheme != "" {
-		open, err := opener("WAREHOUSE_CAPTURE_FILES", files, in.host.Captures)
-		if err == nil {
-			a.Feed, err = open(ctx)
-		}
-		if err != nil {
-			return result, err
-		}
-	}
 	if in, err = in.withSalt(ctx); err != nil {
 		return result, err
 	}
 	err = in.withWarehouse(ctx, func(ctx context.Context, engine warehouse.Engine, store poller.Store) (err error) {
 		a.Settings, a.Log, a.Engine, a.Store = in.Settings, in.Log, engine, store
-		if a.Feed == nil {
-			stream, err := in.openStream(ctx)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = stream.Close() }()
-			a.Feed = stream.Feed
-		}
 		if in.openOverflow != nil {
 			overflow, err := in.openOverflow(ctx)
 			if err != nil {
@@ -77,10 +62,29 @@ func (in *Invocation) Apply(ctx context.Context, a warehouse.Applier) (result wa
 				a.Overflow = readable.Open
 			}
 		}
-		result, err = a.Apply(ctx)
-		return err
+		return in.withCaptureOrReader(ctx, func(reader feed.Reader) (err error) {
+			a.Feed = reader.Feed
+			result, err = a.Apply(ctx)
+			return err
+		})
 	})
 	return result, err
+}
+
+func (in *Invocation) withCaptureOrReader(ctx context.Context, use func(feed.Reader) error) error {
+	files := in.Settings.WarehouseCaptureFiles
+	if files.Scheme == "" {
+		return in.withReader(ctx, use)
+	}
+	open, err := host.Pick("WAREHOUSE_CAPTURE_FILES", files, in.host.Captures)
+	if err != nil {
+		return err
+	}
+	reader, err := open(ctx)
+	if err != nil {
+		return err
+	}
+	return use(reader)
 }
 
 // Verify completes a verifier that has only its options, and runs it.
@@ -91,7 +95,7 @@ func (in *Invocation) Verify(ctx context.Context, v warehouse.Verifier) (result 
 		return result, err
 	}
 	err = in.withWarehouse(ctx, func(ctx context.Context, engine warehouse.Engine, store poller.Store) error {
-		source, err := in.source(ctx)
+		source, err := in.host.Source(ctx, in.Settings)
 		if err != nil {
 			return err
 		}

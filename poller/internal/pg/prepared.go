@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // preparedPatience is far longer than a coordinator that is alive takes.

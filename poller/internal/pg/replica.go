@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rowferry/rowferry/poller/internal/retry"
 	"github.com/rowferry/rowferry/poller/snapshot"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 

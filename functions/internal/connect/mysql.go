@@ -1,4 +1,4 @@
-package invocation
+package connect
 
 import (
 	"context"
@@ -14,29 +14,29 @@ import (
 
 func isMySQLURL(text string) bool { return strings.HasPrefix(text, "mysql://") }
 
-func (in *Invocation) mysqlConnector(w way) triggers.MySQLConnector {
+func (c *connector) mysqlConnector(e endpoint) triggers.MySQLConnector {
 	return func(ctx context.Context) (*mysql.Config, error) {
-		url, err := w.url(ctx)
+		url, err := e.url(ctx)
 		if err != nil {
 			return nil, err
 		}
 		if !isMySQLURL(url) {
-			return nil, settings.Errorf("%s%s must be a mysql:// URL, like ROWFERRY_SOURCE", settings.Prefix, w.setting)
+			return nil, settings.Errorf("%s%s must be a mysql:// URL, like ROWFERRY_SOURCE", settings.Prefix, e.setting)
 		}
-		config, err := triggers.ParseMySQLURL(w.setting, url)
+		config, err := triggers.ParseMySQLURL(e.setting, url)
 		if err != nil {
 			return nil, err
 		}
-		host, _, _ := net.SplitHostPort(config.Addr) // It was joined from the two.
+		server, _, _ := net.SplitHostPort(config.Addr) // It was joined from the two.
 		if config.TLS != nil && !config.TLS.InsecureSkipVerify {
-			if err := in.host.addRoots(ctx, config.TLS, host); err != nil {
+			if err := c.host.AddRoots(ctx, config.TLS, server); err != nil {
 				return nil, err
 			}
 		}
 		// A URL with a password of its own, as an administrator's may have, keeps it.
-		if signIn := in.host.SignIns[in.Settings.SourceAuth]; signIn != nil && config.Passwd == "" {
+		if signIn := c.host.SignIns[c.settings.SourceAuth]; signIn != nil && config.Passwd == "" {
 			if config.Passwd, err = signIn(ctx, config.Addr, config.User); err != nil {
-				return nil, fmt.Errorf("signing in with %s: %w", in.Settings.SourceAuth, err)
+				return nil, fmt.Errorf("signing in with %s: %w", c.settings.SourceAuth, err)
 			}
 			// The server asks for a token in the clear, so TLS must not be optional. Only tls=false does without.
 			config.AllowCleartextPasswords, config.AllowFallbackToPlaintext = true, false

@@ -1,5 +1,4 @@
-// Package server is what the functions that speak HTTP share.
-package server
+package handler
 
 import (
 	"context"

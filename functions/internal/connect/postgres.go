@@ -1,4 +1,4 @@
-package invocation
+package connect
 
 import (
 	"context"
@@ -18,16 +18,16 @@ func isPostgresURL(text string) bool {
 	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
 }
 
-func (in *Invocation) postgresConnector(w way) postgres.Connector {
+func (c *connector) postgresConnector(e endpoint) postgres.Connector {
 	return func(ctx context.Context) (*pgconn.Config, error) {
-		url, err := w.url(ctx)
+		url, err := e.url(ctx)
 		if err != nil {
 			return nil, err
 		}
 		if !isPostgresURL(url) {
-			return nil, settings.Errorf("%s%s must be a postgres:// URL, like ROWFERRY_SOURCE", settings.Prefix, w.setting)
+			return nil, settings.Errorf("%s%s must be a postgres:// URL, like ROWFERRY_SOURCE", settings.Prefix, e.setting)
 		}
-		config, err := postgres.ParseURL(w.setting, url)
+		config, err := postgres.ParseURL(e.setting, url)
 		if err != nil {
 			return nil, err
 		}
@@ -36,21 +36,21 @@ func (in *Invocation) postgresConnector(w way) postgres.Connector {
 			if tls := target.TLSConfig; tls == nil || tls.InsecureSkipVerify && tls.VerifyPeerCertificate == nil && tls.VerifyConnection == nil {
 				continue
 			}
-			if err := in.host.addRoots(ctx, target.TLSConfig, target.Host); err != nil {
+			if err := c.host.AddRoots(ctx, target.TLSConfig, target.Host); err != nil {
 				return nil, err
 			}
 		}
 		// A URL with a password of its own, as an administrator's may have, keeps it.
-		if signIn := in.host.SignIns[in.Settings.SourceAuth]; signIn != nil && config.Password == "" {
+		if signIn := c.host.SignIns[c.settings.SourceAuth]; signIn != nil && config.Password == "" {
 			if config.Password, err = signIn(ctx, net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))), config.User); err != nil {
-				return nil, fmt.Errorf("signing in with %s: %w", in.Settings.SourceAuth, err)
+				return nil, fmt.Errorf("signing in with %s: %w", c.settings.SourceAuth, err)
 			}
 			// The server asks for a token in the clear, so TLS must not be optional. Only sslmode=disable does without.
 			plain := func(f *pgconn.FallbackConfig) bool { return f.TLSConfig == nil }
 			if secure := slices.DeleteFunc(slices.Clone(config.Fallbacks), plain); config.TLSConfig != nil {
 				config.Fallbacks = secure
 			} else if len(secure) > 0 {
-				return nil, settings.Errorf("%s%s would try without TLS first, and expose the token: use sslmode=require or stricter", settings.Prefix, w.setting)
+				return nil, settings.Errorf("%s%s would try without TLS first, and expose the token: use sslmode=require or stricter", settings.Prefix, e.setting)
 			}
 		}
 		return config, nil

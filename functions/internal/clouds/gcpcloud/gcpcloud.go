@@ -8,7 +8,7 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
 
-	"github.com/rowferry/rowferry/functions/internal/invocation"
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/infra/cloudrunfanout"
 	"github.com/rowferry/rowferry/infra/firestore"
 	"github.com/rowferry/rowferry/infra/gcpsecret"
@@ -19,28 +19,28 @@ import (
 )
 
 // Add contacts nothing. The clients outlive an interruption, since a run still saves its progress then.
-func Add(host *invocation.Host) {
-	host.Streams["pubsub"] = func(ctx context.Context, target string) (invocation.Stream, error) {
+func Add(h *host.Host) {
+	h.Streams["pubsub"] = func(ctx context.Context, target string) (poller.Stream, error) {
 		return pubsub.New(context.WithoutCancel(ctx), target)
 	}
-	host.Stores["firestore"] = func(ctx context.Context, target string) (poller.Store, error) {
+	h.Stores["firestore"] = func(ctx context.Context, target string) (poller.Store, error) {
 		return firestore.New(context.WithoutCancel(ctx), target)
 	}
-	host.Overflows["gs"] = func(ctx context.Context, target string) (poller.Overflow, error) {
+	h.Overflows["gs"] = func(ctx context.Context, target string) (poller.Overflow, error) {
 		return gcsoverflow.New(context.WithoutCancel(ctx), target)
 	}
-	host.Fanouts = append(host.Fanouts, func(_ context.Context, function string) (snapshot.Fanout, error) {
+	h.Fanouts = append(h.Fanouts, func(_ context.Context, function string) (snapshot.Fanout, error) {
 		if fanout := cloudrunfanout.New(function); fanout != nil {
 			return fanout, nil
 		}
 		return nil, nil
 	})
-	host.Secrets["projects/"] = gcpsecret.Fetch
+	h.Secrets["projects/"] = gcpsecret.Fetch
 
 	tokens := sync.OnceValues(func() (oauth2.TokenSource, error) {
 		return google.DefaultTokenSource(context.Background(), "https://www.googleapis.com/auth/sqlservice.login")
 	})
-	host.SignIns["cloudsql-iam"] = func(context.Context, string, string) (string, error) {
+	h.SignIns["cloudsql-iam"] = func(context.Context, string, string) (string, error) {
 		source, err := tokens()
 		if err != nil {
 			return "", err

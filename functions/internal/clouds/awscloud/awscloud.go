@@ -8,7 +8,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
-	"github.com/rowferry/rowferry/functions/internal/invocation"
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/infra/awssecret"
 	"github.com/rowferry/rowferry/infra/dynamodb"
 	"github.com/rowferry/rowferry/infra/kinesis"
@@ -25,15 +25,15 @@ const secretScheme = "secretsmanager://"
 var load = sync.OnceValues(func() (aws.Config, error) { return loadConfig(context.Background()) })
 
 // Add contacts nothing.
-func Add(host *invocation.Host) {
-	host.Streams["kinesis"] = open(func(cfg aws.Config, name string) invocation.Stream { return kinesis.New(cfg, name) })
-	host.Stores["dynamodb"] = open(func(cfg aws.Config, table string) poller.Store { return dynamodb.New(cfg, table) })
-	host.Overflows["s3"] = open(func(cfg aws.Config, path string) poller.Overflow {
+func Add(h *host.Host) {
+	h.Streams["kinesis"] = open(func(cfg aws.Config, name string) poller.Stream { return kinesis.New(cfg, name) })
+	h.Stores["dynamodb"] = open(func(cfg aws.Config, table string) poller.Store { return dynamodb.New(cfg, table) })
+	h.Overflows["s3"] = open(func(cfg aws.Config, path string) poller.Overflow {
 		bucket, prefix, _ := strings.Cut(path, "/")
 		return s3overflow.New(cfg, bucket, prefix)
 	})
 	invoke := open(func(cfg aws.Config, name string) snapshot.Fanout { return lambdafanout.New(cfg, name) })
-	host.Fanouts = append(host.Fanouts, func(ctx context.Context, name string) (snapshot.Fanout, error) {
+	h.Fanouts = append(h.Fanouts, func(ctx context.Context, name string) (snapshot.Fanout, error) {
 		if strings.Contains(name, "://") {
 			return nil, nil
 		}
@@ -47,18 +47,18 @@ func Add(host *invocation.Host) {
 		}
 		return awssecret.Fetch(ctx, cfg, strings.TrimPrefix(reference, secretScheme))
 	}
-	host.Secrets[secretScheme], host.Secrets["arn:"] = fetch, fetch
-	host.SignIns["rds-iam"] = func(ctx context.Context, hostPort, user string) (string, error) {
+	h.Secrets[secretScheme], h.Secrets["arn:"] = fetch, fetch
+	h.SignIns["rds-iam"] = func(ctx context.Context, hostPort, user string) (string, error) {
 		cfg, err := load()
 		if err != nil {
 			return "", err
 		}
 		return rds.Token(ctx, cfg, hostPort, user)
 	}
-	host.Roots = append(host.Roots, rds.Certificates)
+	h.Roots = append(h.Roots, rds.Certificates)
 }
 
-func open[T any](adapter func(aws.Config, string) T) invocation.Opener[T] {
+func open[T any](adapter func(aws.Config, string) T) host.Opener[T] {
 	return func(_ context.Context, target string) (none T, _ error) {
 		cfg, err := load()
 		if err != nil {

@@ -1,4 +1,4 @@
-package invocation
+package connect
 
 import "testing"
 

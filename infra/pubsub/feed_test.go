@@ -61,7 +61,7 @@ func TestAReaderThatCannotRewindFails(t *testing.T) {
 
 	reader := stream.Feed(feed.Options{Flush: func() error { return nil }})
 	_, applyErr := reader.CatchUp(t.Context())
-	for _, err := range []error{applyErr, stream.Tail(t.Context(), false, func(events.Record) error { return nil })} {
+	for _, err := range []error{applyErr, feed.Tail(t.Context(), stream, false, func(events.Record) error { return nil })} {
 		if err == nil || !strings.Contains(err.Error(), "no seeking") {
 			t.Errorf("got %v, want the failure of the seek", err)
 		}

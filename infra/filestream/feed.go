@@ -26,21 +26,9 @@ const markBytes = 512
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 
-// Tail visits the whole lines of every file of the stream, oldest first within each.
-// With follow it waits for more until ctx ends, and then returns nil. Without, a stream
-// that has no file yet is an error that wraps fs.ErrNotExist.
-func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
-		if m.Topic == "" || m.Value != nil && !json.Valid(m.Value) {
-			return fmt.Errorf("%s: the line at byte %s is not an event", m.Shard, m.Offset)
-		}
-		return visit(m.Record)
-	})
-}
-
 // Feed reads the stream. A shard is a file, and an offset is the byte at which a line starts.
 func (s *Stream) Feed(options feed.Options) feed.Feed {
-	return &files{Options: options, path: s.path, readers: map[string]*reader{}}
+	return &files{Options: feeds.RefuseForeign(options, true, "%s: the line at byte %s"), path: s.path, readers: map[string]*reader{}}
 }
 
 type files struct {

@@ -1,5 +1,5 @@
-// Package invocation is what each invocation does, whether a command or a cloud's function makes it.
-package invocation
+// Package host is the registry of the adapters that one binary links.
+package host
 
 import (
 	"context"
@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/fileoverflow"
 	"github.com/rowferry/rowferry/infra/filestore"
 	"github.com/rowferry/rowferry/infra/filestream"
@@ -20,13 +19,10 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// Stream is a poller.Stream that can also be read.
-type Stream interface {
-	poller.Stream
-	// Tail visits the records from the oldest on. It returns at the end, unless it is to follow.
-	Tail(ctx context.Context, follow bool, visit func(events.Record) error) error
-	// Feed reads from a saved place in each shard.
-	Feed(options feed.Options) feed.Feed
+// Source is all that a kind of database provides.
+type Source interface {
+	poller.Source
+	snapshot.Source
 }
 
 // Opener makes an adapter for what follows a URL's scheme. It contacts nothing.
@@ -34,8 +30,13 @@ type Opener[T any] func(ctx context.Context, target string) (T, error)
 
 // Host is what one binary can reach. Each cloud adds itself, so that a binary links only its own.
 type Host struct {
-	// The adapters, by URL scheme.
-	Streams   map[string]Opener[Stream]
+	// Source opens the database of the settings, and WriteCost measures what triggers would cost one of its tables.
+	// They are nil in a binary that reads no database.
+	Source    func(ctx context.Context, s *settings.Settings) (Source, error)
+	WriteCost func(ctx context.Context, s *settings.Settings, table string, rows int) (any, error)
+
+	// The adapters, by URL scheme. A stream that can be read is also a feed.Reader.
+	Streams   map[string]Opener[poller.Stream]
 	Stores    map[string]Opener[poller.Store]
 	Overflows map[string]Opener[poller.Overflow]
 	// Secrets fetch a secret's text, by the prefix of the reference to it.
@@ -48,13 +49,13 @@ type Host struct {
 	Fanouts []Opener[snapshot.Fanout]
 	// Warehouses take a whole URL, by its scheme, and Captures are for Event Hubs Capture's files. Only the command has them.
 	Warehouses map[string]Opener[warehouse.Engine]
-	Captures   map[string]Opener[func(feed.Options) feed.Feed]
+	Captures   map[string]Opener[feed.Reader]
 }
 
-// NewHost returns a host that reaches nothing yet.
-func NewHost() *Host {
+// New returns a host that reaches nothing yet.
+func New() *Host {
 	return &Host{
-		Streams: map[string]Opener[Stream]{}, Stores: map[string]Opener[poller.Store]{}, Overflows: map[string]Opener[poller.Overflow]{},
+		Streams: map[string]Opener[poller.Stream]{}, Stores: map[string]Opener[poller.Store]{}, Overflows: map[string]Opener[poller.Overflow]{},
 		Secrets: map[string]func(context.Context, string) (string, error){},
 		SignIns: map[string]func(context.Context, string, string) (string, error){},
 	}
@@ -62,13 +63,13 @@ func NewHost() *Host {
 
 // AddFiles is for a machine whose disk lasts, which a function's does not.
 func (h *Host) AddFiles() {
-	h.Streams["file"] = func(_ context.Context, path string) (Stream, error) { return filestream.New(path), nil }
+	h.Streams["file"] = func(_ context.Context, path string) (poller.Stream, error) { return filestream.New(path), nil }
 	h.Stores["file"] = func(_ context.Context, dir string) (poller.Store, error) { return filestore.New(dir), nil }
 	h.Overflows["file"] = func(_ context.Context, dir string) (poller.Overflow, error) { return fileoverflow.New(dir), nil }
 }
 
-// secret returns the way to fetch the secret that a value refers to, or nil if it refers to none.
-func (h *Host) secret(value string) func(ctx context.Context, reference string) (string, error) {
+// Secret returns the way to fetch the secret that a value refers to, or nil if it refers to none.
+func (h *Host) Secret(value string) func(ctx context.Context, reference string) (string, error) {
 	for prefix, fetch := range h.Secrets {
 		if strings.HasPrefix(value, prefix) {
 			return fetch
@@ -79,22 +80,22 @@ func (h *Host) secret(value string) func(ctx context.Context, reference string) 
 
 // Reveal returns the secret that a value refers to, or else the value itself.
 func (h *Host) Reveal(ctx context.Context, value string) (string, error) {
-	if fetch := h.secret(value); fetch != nil {
+	if fetch := h.Secret(value); fetch != nil {
 		return fetch(ctx, value)
 	}
 	return value, nil
 }
 
-// addRoots supplies a provider's authorities to a connection that names none.
-func (h *Host) addRoots(ctx context.Context, config *tls.Config, server string) (err error) {
+// AddRoots supplies a provider's authorities to a connection that names none.
+func (h *Host) AddRoots(ctx context.Context, config *tls.Config, server string) (err error) {
 	for i := 0; i < len(h.Roots) && config.RootCAs == nil && err == nil; i++ {
 		config.RootCAs, err = h.Roots[i](ctx, server)
 	}
 	return err
 }
 
-// opener picks the adapter for a setting.
-func opener[T any](setting string, location settings.Location, adapters map[string]Opener[T]) (func(context.Context) (T, error), error) {
+// Pick finds the adapter for a setting.
+func Pick[T any](setting string, location settings.Location, adapters map[string]Opener[T]) (func(context.Context) (T, error), error) {
 	open, ok := adapters[location.Scheme]
 	if ok {
 		return func(ctx context.Context) (T, error) { return open(ctx, location.Target) }, nil

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rowferry/rowferry/functions/internal/invocation"
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/infra/aztable"
 	"github.com/rowferry/rowferry/infra/azureconfig"
 	"github.com/rowferry/rowferry/infra/azurefanout"
@@ -19,23 +19,23 @@ import (
 )
 
 // Add loads Azure's configuration on first use, and keeps it: it holds the tokens that make a warm run quick.
-func Add(host *invocation.Host) {
+func Add(h *host.Host) {
 	load := sync.OnceValue(azureconfig.Load)
 
-	host.Streams["eventhubs"] = func(_ context.Context, target string) (invocation.Stream, error) {
+	h.Streams["eventhubs"] = func(_ context.Context, target string) (poller.Stream, error) {
 		namespace, hub := split(target)
 		return eventhubs.New(load(), namespace, hub)
 	}
-	host.Stores["aztable"] = func(_ context.Context, target string) (poller.Store, error) {
+	h.Stores["aztable"] = func(_ context.Context, target string) (poller.Store, error) {
 		account, table := split(target)
 		return aztable.New(load(), account, table)
 	}
-	host.Overflows["azblob"] = func(_ context.Context, target string) (poller.Overflow, error) {
+	h.Overflows["azblob"] = func(_ context.Context, target string) (poller.Overflow, error) {
 		account, path := split(target)
 		container, prefix := split(path)
 		return bloboverflow.New(load(), account, container, prefix)
 	}
-	host.Fanouts = append(host.Fanouts, func(_ context.Context, function string) (snapshot.Fanout, error) {
+	h.Fanouts = append(h.Fanouts, func(_ context.Context, function string) (snapshot.Fanout, error) {
 		if !azurefanout.Claims(function) {
 			return nil, nil
 		}
@@ -45,8 +45,8 @@ func Add(host *invocation.Host) {
 	fetch := func(ctx context.Context, reference string) (string, error) {
 		return keyvault.Fetch(ctx, load(), reference)
 	}
-	host.Secrets[keyvault.Scheme], host.Secrets[keyvault.Unresolved] = fetch, fetch
-	host.SignIns["entra"] = func(ctx context.Context, hostPort, _ string) (string, error) {
+	h.Secrets[keyvault.Scheme], h.Secrets[keyvault.Unresolved] = fetch, fetch
+	h.SignIns["entra"] = func(ctx context.Context, hostPort, _ string) (string, error) {
 		return entra.Token(ctx, load(), hostPort)
 	}
 }

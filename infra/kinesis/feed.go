@@ -2,8 +2,6 @@ package kinesis
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -11,11 +9,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
-	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/awscall"
 	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // A shard allows five reads a second among all its consumers, and a feed is one of several.
@@ -24,21 +22,9 @@ const (
 	idleInterval = time.Second
 )
 
-// Tail visits the records of every shard from the oldest, a parent's before its children's.
-// With follow it waits for more until ctx ends, and then returns nil. A record has a
-// Topic only if the stream's name gives it, and a Key only if that fitted the partition key.
-func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
-		if m.Value != nil && !json.Valid(m.Value) {
-			return fmt.Errorf("record %s of the Kinesis shard %s is not an event", m.Offset, m.Shard)
-		}
-		return visit(m.Record)
-	})
-}
-
 // Feed reads every stream that the name stands for, through reshards.
 func (s *Stream) Feed(options feed.Options) feed.Feed {
-	return &streams{Options: options, stream: s, readers: map[string]*reader{}}
+	return &streams{Options: feeds.RefuseForeign(options, false, "record %[2]s of the Kinesis shard %[1]s"), stream: s, readers: map[string]*reader{}}
 }
 
 type streams struct {
@@ -61,7 +47,7 @@ func (f *streams) CatchUp(ctx context.Context) (feed.Reach, error) {
 		r.begin(start)
 	}
 	for {
-		if err := feeds.Await(ctx, f.nextRead); err != nil {
+		if err := retry.Sleep(ctx, time.Until(f.nextRead)); err != nil {
 			return feed.Reach{}, err
 		}
 		began, caughtUp := time.Now(), true

@@ -9,9 +9,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azeventhubs/v2"
 
-	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
-	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -23,12 +21,6 @@ const (
 	// An event may have a megabyte, so these bound the memory.
 	prefetch, receiveEvents = 100, 25
 )
-
-// Tail visits the events of every partition from the oldest.
-// With follow it waits for more until ctx ends, and then returns nil.
-func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error { return visit(m.Record) })
-}
 
 // Feed reads in the consumer group $Default. A cursor is a partition's next sequence number.
 func (s *Stream) Feed(options feed.Options) feed.Feed {

@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
 	"github.com/rowferry/rowferry/infra/internal/feeds"
 	"github.com/rowferry/rowferry/infra/internal/naming"
@@ -34,19 +33,9 @@ type partition struct {
 
 func (p partition) String() string { return fmt.Sprintf("%s/%d", p.topic, p.number) }
 
-// Tail visits the records of every topic that matches, except those that rowferry did not write.
-func (s *Stream) Tail(ctx context.Context, follow bool, visit func(events.Record) error) error {
-	return feeds.Tail(ctx, s.Feed, follow, func(m *feed.Message) error {
-		if m.Topic == "" {
-			return nil
-		}
-		return visit(m.Record)
-	})
-}
-
 // Feed reads every topic that matches. It joins no consumer group. A cursor is a partition's next offset, and the time of the record before it.
 func (s *Stream) Feed(options feed.Options) feed.Feed {
-	return &reader{Options: options, stream: s, pattern: naming.Pattern(s.address.topic, options.Prefix), partitions: map[partition]*place{}}
+	return &reader{Options: feeds.SkipForeign(options), stream: s, pattern: naming.Pattern(s.address.topic, options.Prefix), partitions: map[partition]*place{}}
 }
 
 type reader struct {
@@ -117,7 +106,7 @@ func (r *reader) assign(starts, ends map[partition]int64) (err error) {
 	}
 	r.consumer, err = kgo.NewClient(slices.Concat(r.stream.options, []kgo.Opt{
 		kgo.ConsumePartitions(fresh), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(), kgo.MetadataMinAge(100 * time.Millisecond),
-		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxWait(feeds.Interval),
+		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxWait(feed.Interval),
 	})...)
 	return err
 }

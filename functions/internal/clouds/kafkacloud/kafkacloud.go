@@ -12,15 +12,16 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/rowferry/rowferry/functions/internal/invocation"
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/infra/kafka"
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // Add takes any mechanisms that the binary's cloud has, beside those with a password.
-func Add(host *invocation.Host, more ...sasl.Mechanism) {
+func Add(h *host.Host, more ...sasl.Mechanism) {
 	signIn := func(ctx context.Context) (user, password string, err error) {
-		password, err = host.Reveal(ctx, os.Getenv("KAFKA_PASSWORD"))
+		password, err = h.Reveal(ctx, os.Getenv("KAFKA_PASSWORD"))
 		return os.Getenv("KAFKA_USERNAME"), password, err
 	}
 	scramSignIn := func(ctx context.Context) (auth scram.Auth, err error) {
@@ -36,7 +37,7 @@ func Add(host *invocation.Host, more ...sasl.Mechanism) {
 		name := strings.ToLower(mechanism.Name())
 		mechanisms[name], needsPassword[name] = mechanism, i < len(withPassword)
 	}
-	host.Streams["kafka"] = func(_ context.Context, target string) (invocation.Stream, error) {
+	h.Streams["kafka"] = func(_ context.Context, target string) (poller.Stream, error) {
 		address, err := kafka.ParseAddress(target)
 		switch {
 		case err != nil:

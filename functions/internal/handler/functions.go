@@ -1,15 +1,17 @@
-package cli
+// Package handler is the four functions that each cloud's binary is deployed as: their payloads, and what those that speak HTTP share.
+package handler
 
 import (
 	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
-	"io"
 	"os"
-	"slices"
 	"strings"
 
+	"github.com/rowferry/rowferry/functions/internal/cli"
+	"github.com/rowferry/rowferry/functions/internal/connect"
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
@@ -17,14 +19,20 @@ import (
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
-// functions are the four that each cloud's binary is deployed as.
 var functions = []string{"poll", "snapshot", "chunk", "admin"}
 
 // Functions are one cloud's.
 type Functions struct {
-	Host *invocation.Host
+	Host *host.Host
 	// Metrics makes the line that each poll writes to standard output, however it ends.
 	Metrics func(pipeline string, sample telemetry.Sample) []byte
+}
+
+// New returns functions that reach every kind of database, and no cloud yet.
+func New(metrics func(pipeline string, sample telemetry.Sample) []byte) Functions {
+	f := Functions{host.New(), metrics}
+	connect.Add(f.Host)
+	return f
 }
 
 // Invoke runs one of the functions, and returns its answer as JSON. No payload can carry a setting.
@@ -39,7 +47,7 @@ func (f Functions) Invoke(ctx context.Context, function string, payload []byte) 
 			}
 		}()
 	}
-	in, err := f.Host.New()
+	in, err := invocation.New(f.Host, nil)
 	if err != nil {
 		telemetry.NewLogger("error", "auto").Error("failed", "pipeline", pipeline, "function", function, "error", err)
 		return nil, err
@@ -76,10 +84,10 @@ func snapshotFunction(ctx context.Context, in *invocation.Invocation, payload []
 	if err := decodePayload(payload, &request, `{"table": "public.orders"}, with an optional "where" or "action"`); err != nil {
 		return poller.Result{}, err
 	}
-	return runSnapshot(ctx, in, snapshot.Request{Action: request.Action, Tables: []string{request.Table}, Where: request.Where}, false)
+	return in.Snapshot(ctx, snapshot.Request{Action: request.Action, Tables: []string{request.Table}, Where: request.Where}, false)
 }
 
-func adminFunction(ctx context.Context, host *invocation.Host, payload []byte) (answer any, _ error) {
+func adminFunction(ctx context.Context, h *host.Host, payload []byte) (any, error) {
 	var request struct {
 		Command string
 		Args    []string
@@ -87,25 +95,7 @@ func adminFunction(ctx context.Context, host *invocation.Host, payload []byte) (
 	if err := decodePayload(payload, &request, `{"command": "setup", "args": []}`); err != nil {
 		return nil, err
 	}
-	a := &app{host: host, inFunction: true, report: func(result any) { answer = result }}
-	commands := append(a.shortCommands(), a.operatingCommands()...)
-	var names []string
-	for _, command := range commands {
-		names = append(names, command.Name())
-	}
-	if !slices.Contains(names, request.Command) {
-		return nil, settings.Errorf("the admin function's command must be one of: %s", strings.Join(names, ", "))
-	}
-	var help strings.Builder
-	root := a.root(commands...)
-	root.SetOut(&help)
-	root.SetErr(io.Discard)
-	root.SetArgs(append([]string{request.Command}, request.Args...))
-	err := root.ExecuteContext(ctx)
-	if help.Len() > 0 {
-		answer = map[string]string{"help": help.String()}
-	}
-	return answer, err
+	return cli.Admin(ctx, h, request.Command, request.Args)
 }
 
 func decodePayload(payload []byte, request any, example string) error {

@@ -1,10 +1,11 @@
-package invocation
+package connect
 
 import (
 	"context"
 	"strings"
 	"testing"
 
+	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/poller/sqlserver"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -28,10 +29,10 @@ func TestSecretsLeadToSQLServer(t *testing.T) {
 }
 
 func TestAnEntraTokenTravelsOnlyEncrypted(t *testing.T) {
-	in := &Invocation{Settings: &settings.Settings{SourceAuth: "entra"}, host: NewHost()}
-	in.host.SignIns["entra"] = func(_ context.Context, hostPort, _ string) (string, error) { return "token for " + hostPort, nil }
+	c := &connector{host.New(), &settings.Settings{SourceAuth: "entra"}}
+	c.host.SignIns["entra"] = func(_ context.Context, hostPort, _ string) (string, error) { return "token for " + hostPort, nil }
 	configure := func(text string) (*sqlserver.Config, error) {
-		return in.sqlServerConnector(way{"SOURCE", func(context.Context) (string, error) { return text, nil }})(t.Context())
+		return c.sqlServerConnector(endpoint{"SOURCE", func(context.Context) (string, error) { return text, nil }})(t.Context())
 	}
 	const address = `Server=tcp:db.example;Initial Catalog=erp;Authentication="Active Directory Default";`
 	if config, err := configure(address); err != nil || config.Token != "token for db.example:1433" {

@@ -1,0 +1,53 @@
+package connect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+
+	"github.com/rowferry/rowferry/poller/sqlserver"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+const sqlServerPort = 1433
+
+func (c *connector) sqlServerConnector(e endpoint) sqlserver.Connector {
+	return func(ctx context.Context) (*sqlserver.Config, error) {
+		url, err := e.url(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if isPostgresURL(url) {
+			return nil, settings.Errorf("%s%s must name a SQL Server, like ROWFERRY_SOURCE", settings.Prefix, e.setting)
+		}
+		config, err := sqlserver.Parse(e.setting, url)
+		if err != nil {
+			return nil, err
+		}
+		if config.TLSConfig != nil && !config.TLSConfig.InsecureSkipVerify {
+			if err := c.host.AddRoots(ctx, config.TLSConfig, config.Host); err != nil {
+				return nil, err
+			}
+		}
+		return config, c.signInToSQLServer(ctx, e.setting, config)
+	}
+}
+
+// signInToSQLServer leaves a string with a password of its own, as an administrator's may have, as it is.
+func (c *connector) signInToSQLServer(ctx context.Context, setting string, config *sqlserver.Config) (err error) {
+	switch auth := c.settings.SourceAuth; {
+	case config.Password != "":
+		return nil
+	case auth != "entra":
+		return settings.Errorf("%s%s has no password: give it one, or set ROWFERRY_SOURCE_AUTH=entra to sign in with Entra ID", settings.Prefix, setting)
+	case !config.Encrypted():
+		return settings.Errorf("%s%s turns encryption off, which would expose the Entra ID token: take out its encrypt option", settings.Prefix, setting)
+	}
+	address := net.JoinHostPort(config.Host, strconv.FormatUint(cmp.Or(config.Port, sqlServerPort), 10))
+	if config.Token, err = c.host.SignIns["entra"](ctx, address, config.User); err != nil {
+		return fmt.Errorf("signing in with entra: %w", err)
+	}
+	return nil
+}

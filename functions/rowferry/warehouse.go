@@ -5,11 +5,11 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/functions/internal/host"
-	"github.com/rowferry/rowferry/infra/azureconfig"
-	"github.com/rowferry/rowferry/infra/bloboverflow"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/blob/azureblob"
 	"github.com/rowferry/rowferry/infra/clickhouse"
-	"github.com/rowferry/rowferry/infra/hubcapture"
 	"github.com/rowferry/rowferry/infra/pgwarehouse"
+	"github.com/rowferry/rowferry/infra/stream/hubcapture"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/warehouse"
 )
@@ -28,7 +28,7 @@ func addWarehouses(h *host.Host) {
 		"azblob": func(_ context.Context, target string) (feed.Reader, error) {
 			account, path, _ := strings.Cut(target, "/")
 			container, prefix, _ := strings.Cut(path, "/")
-			blobs, err := bloboverflow.New(azureconfig.Load(), account, container, prefix)
+			blobs, err := azureblob.New(azureconfig.Load(), account, container, prefix)
 			return hubcapture.Reader{Files: blobs}, err
 		},
 	}

@@ -19,11 +19,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/rowferry/rowferry/infra/azureconfig"
-	"github.com/rowferry/rowferry/infra/eventhubs"
-	"github.com/rowferry/rowferry/infra/kafka"
-	"github.com/rowferry/rowferry/infra/kinesis"
-	"github.com/rowferry/rowferry/infra/pubsub"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/stream/eventhubs"
+	"github.com/rowferry/rowferry/infra/stream/kafka"
+	"github.com/rowferry/rowferry/infra/stream/kinesis"
+	"github.com/rowferry/rowferry/infra/stream/pubsub"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )

@@ -8,9 +8,9 @@ import (
 	dynamodbapi "github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
-	"github.com/rowferry/rowferry/infra/awssecret"
-	"github.com/rowferry/rowferry/infra/dynamodb"
-	"github.com/rowferry/rowferry/infra/s3overflow"
+	"github.com/rowferry/rowferry/infra/blob/s3blob"
+	"github.com/rowferry/rowferry/infra/secret/awssecret"
+	"github.com/rowferry/rowferry/infra/store/dynamodb"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
@@ -101,11 +101,11 @@ func TestS3OverflowStoresTheBodyAtItsURL(t *testing.T) {
 	cloud := testbed.NewAWS(t, testbed.AWSOptions{})
 	cloud.S3.CreateBucket("large")
 	for prefix, want := range map[string]string{"": "s3://large/shop/ab.json", "/cdc/big/": "s3://large/cdc/big/shop/ab.json"} {
-		url, err := s3overflow.New(cloud.Config(), "large", prefix).Put(t.Context(), "shop/ab.json", []byte(`{"n":1}`))
+		url, err := s3blob.New(cloud.Config(), "large", prefix).Put(t.Context(), "shop/ab.json", []byte(`{"n":1}`))
 		if err != nil || url != want || string(cloud.S3.Object(url)) != `{"n":1}` {
 			t.Errorf("got %s (%v) with %q, want %s", url, err, cloud.S3.Object(url), want)
 		}
 	}
-	_, err := s3overflow.New(cloud.Config(), "missing", "").Put(t.Context(), "a.json", []byte("1"))
+	_, err := s3blob.New(cloud.Config(), "missing", "").Put(t.Context(), "a.json", []byte("1"))
 	expectError(t, err, `bucket "missing" does not exist`, "s3:PutObject")
 }

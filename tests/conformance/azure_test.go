@@ -15,12 +15,12 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
-	"github.com/rowferry/rowferry/infra/aztable"
-	"github.com/rowferry/rowferry/infra/azureconfig"
-	"github.com/rowferry/rowferry/infra/azurefanout"
-	"github.com/rowferry/rowferry/infra/bloboverflow"
-	"github.com/rowferry/rowferry/infra/entra"
-	"github.com/rowferry/rowferry/infra/keyvault"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/entra"
+	"github.com/rowferry/rowferry/infra/blob/azureblob"
+	"github.com/rowferry/rowferry/infra/fanout/azurefanout"
+	"github.com/rowferry/rowferry/infra/secret/keyvault"
+	"github.com/rowferry/rowferry/infra/store/aztable"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
@@ -81,7 +81,7 @@ func TestAzureStorageFailuresNameTheirCure(t *testing.T) {
 	expectError(t, err, "another storage account")
 	_, err = aztable.New(cfg, testbed.AzureAccount, "my-state")
 	expectError(t, err, "letters and digits")
-	_, err = bloboverflow.New(cfg, testbed.AzureAccount, "Large", "")
+	_, err = azureblob.New(cfg, testbed.AzureAccount, "Large", "")
 	expectError(t, err, "lower-case")
 }
 
@@ -89,7 +89,7 @@ func TestBlobOverflowStoresTheBodyAtItsURL(t *testing.T) {
 	t.Parallel()
 	cfg := azureconfig.Config{Storage: testbed.NewAzureStorage(t).ConnectionString}
 	put := func(containerName, prefix string) (string, error) {
-		overflow, err := bloboverflow.New(cfg, testbed.AzureAccount, containerName, prefix)
+		overflow, err := azureblob.New(cfg, testbed.AzureAccount, containerName, prefix)
 		testbed.Must(t, err)
 		return overflow.Put(t.Context(), "shop/ab.json", []byte(`{"n":1}`))
 	}
@@ -139,7 +139,7 @@ func TestAzureStorageSignsInWithTheIdentity(t *testing.T) {
 	})}
 	_, err := openAzureTable(t, cfg, "state").Get(t.Context(), "k")
 	expectError(t, err, `"state"`, "Storage Table Data Contributor")
-	overflow, err := bloboverflow.New(cfg, testbed.AzureAccount, "large", "")
+	overflow, err := azureblob.New(cfg, testbed.AzureAccount, "large", "")
 	testbed.Must(t, err)
 	_, err = overflow.Put(t.Context(), "a.json", []byte("1"))
 	expectError(t, err, `"large"`, "Storage Blob Data Contributor")

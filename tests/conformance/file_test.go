@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/filestore"
-	"github.com/rowferry/rowferry/infra/filestream"
+	"github.com/rowferry/rowferry/infra/store/filestore"
+	"github.com/rowferry/rowferry/infra/stream/filestream"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/conformance"

@@ -15,7 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/kinesis"
+	"github.com/rowferry/rowferry/infra/stream/kinesis"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/conformance"

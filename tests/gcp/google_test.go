@@ -20,8 +20,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/firestore"
-	"github.com/rowferry/rowferry/infra/pubsub"
+	"github.com/rowferry/rowferry/infra/store/firestore"
+	"github.com/rowferry/rowferry/infra/stream/pubsub"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/harness"

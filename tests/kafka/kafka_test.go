@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/kafka"
+	"github.com/rowferry/rowferry/infra/stream/kafka"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/conformance"

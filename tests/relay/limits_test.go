@@ -54,7 +54,7 @@ func TestEachCloudsBinaryLinksItsOwnSDKAlone(t *testing.T) {
 				t.Errorf("functions/%s links %s: %t", cloud, prefix, links)
 			}
 		}
-		if !strings.Contains(string(packages), "/infra/kafka\n") {
+		if !strings.Contains(string(packages), "/infra/stream/kafka\n") {
 			t.Errorf("functions/%s has no Kafka", cloud)
 		}
 	}

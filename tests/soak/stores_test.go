@@ -8,11 +8,11 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/rowferry/rowferry/infra/aztable"
-	"github.com/rowferry/rowferry/infra/azureconfig"
-	"github.com/rowferry/rowferry/infra/dynamodb"
-	"github.com/rowferry/rowferry/infra/filestore"
-	"github.com/rowferry/rowferry/infra/firestore"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/store/aztable"
+	"github.com/rowferry/rowferry/infra/store/dynamodb"
+	"github.com/rowferry/rowferry/infra/store/filestore"
+	"github.com/rowferry/rowferry/infra/store/firestore"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )

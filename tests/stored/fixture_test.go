@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rowferry/rowferry/infra/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )

@@ -18,8 +18,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/dynamodb"
-	"github.com/rowferry/rowferry/infra/kinesis"
+	"github.com/rowferry/rowferry/infra/store/dynamodb"
+	"github.com/rowferry/rowferry/infra/stream/kinesis"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/tests/internal/harness"
@@ -229,7 +229,7 @@ func (d *deployment) checkActions(t *testing.T, policy []statement) {
 		}
 	}
 	// These serve tail and apply, which no function runs.
-	readers := []string{"infra/kinesis/reader.go", "infra/kinesis/tail.go", "infra/s3overflow/read.go"}
+	readers := []string{"infra/stream/kinesis/reader.go", "infra/stream/kinesis/feed.go", "infra/blob/s3blob/read.go"}
 	for path, code := range sources(t, ".go", "functions", "infra") {
 		for _, match := range regexp.MustCompile(`\b(\w+)\.(\w+)Input\{`).FindAllStringSubmatch(code, -1) {
 			action := strings.Replace(match[1]+":"+match[2], "lambda:Invoke", "lambda:InvokeFunction", 1)

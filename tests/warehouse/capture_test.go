@@ -12,7 +12,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob"
 	"github.com/hamba/avro/v2/ocf"
 
-	"github.com/rowferry/rowferry/infra/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )

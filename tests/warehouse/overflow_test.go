@@ -12,10 +12,10 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/azureconfig"
-	"github.com/rowferry/rowferry/infra/bloboverflow"
-	"github.com/rowferry/rowferry/infra/gcsoverflow"
-	"github.com/rowferry/rowferry/infra/s3overflow"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/blob/azureblob"
+	"github.com/rowferry/rowferry/infra/blob/gcsblob"
+	"github.com/rowferry/rowferry/infra/blob/s3blob"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -28,17 +28,17 @@ func TestEveryOverflowTellsAMissingValueFromAForeignOne(t *testing.T) {
 	testbed.Must(t, err)
 	_, err = client.Create(t.Context(), nil)
 	testbed.Must(t, err)
-	blobs, err := bloboverflow.New(azure, testbed.AzureAccount, name, "p")
+	blobs, err := azureblob.New(azure, testbed.AzureAccount, name, "p")
 	testbed.Must(t, err)
 
 	empty := httptest.NewServer(http.NotFoundHandler())
 	defer empty.Close()
 	t.Setenv("STORAGE_EMULATOR_HOST", empty.URL)
-	google, err := gcsoverflow.New(t.Context(), "large/p")
+	google, err := gcsblob.New(t.Context(), "large/p")
 	testbed.Must(t, err)
 
 	for bucket, open := range map[string]events.Opener{
-		"s3://large": s3overflow.New(aws.Config(), "large", "p").Open, "gs://large": google.Open, "azblob://" + testbed.AzureAccount + "/" + name: blobs.Open,
+		"s3://large": s3blob.New(aws.Config(), "large", "p").Open, "gs://large": google.Open, "azblob://" + testbed.AzureAccount + "/" + name: blobs.Open,
 	} {
 		for path, want := range map[string]error{"/p/absent.json": fs.ErrNotExist, "/other/a.json": events.ErrOverflowOutside} {
 			if _, err := open(t.Context(), bucket+path); !errors.Is(err, want) {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/filestore"
+	"github.com/rowferry/rowferry/infra/store/filestore"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/warehouse"

@@ -14,7 +14,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 
-	"github.com/rowferry/rowferry/infra/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/aztable"
-	"github.com/rowferry/rowferry/infra/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/store/aztable"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )

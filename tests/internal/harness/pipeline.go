@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/infra/dynamodb"
-	"github.com/rowferry/rowferry/infra/filestore"
+	"github.com/rowferry/rowferry/infra/store/dynamodb"
+	"github.com/rowferry/rowferry/infra/store/filestore"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )

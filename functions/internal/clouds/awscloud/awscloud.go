@@ -9,12 +9,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/rowferry/rowferry/functions/internal/host"
-	"github.com/rowferry/rowferry/infra/awssecret"
-	"github.com/rowferry/rowferry/infra/dynamodb"
-	"github.com/rowferry/rowferry/infra/kinesis"
-	"github.com/rowferry/rowferry/infra/lambdafanout"
-	"github.com/rowferry/rowferry/infra/rds"
-	"github.com/rowferry/rowferry/infra/s3overflow"
+	"github.com/rowferry/rowferry/infra/auth/rds"
+	"github.com/rowferry/rowferry/infra/blob/s3blob"
+	"github.com/rowferry/rowferry/infra/fanout/lambdafanout"
+	"github.com/rowferry/rowferry/infra/secret/awssecret"
+	"github.com/rowferry/rowferry/infra/store/dynamodb"
+	"github.com/rowferry/rowferry/infra/stream/kinesis"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
 )
@@ -30,7 +30,7 @@ func Add(h *host.Host) {
 	h.Stores["dynamodb"] = open(func(cfg aws.Config, table string) poller.Store { return dynamodb.New(cfg, table) })
 	h.Overflows["s3"] = open(func(cfg aws.Config, path string) poller.Overflow {
 		bucket, prefix, _ := strings.Cut(path, "/")
-		return s3overflow.New(cfg, bucket, prefix)
+		return s3blob.New(cfg, bucket, prefix)
 	})
 	invoke := open(func(cfg aws.Config, name string) snapshot.Fanout { return lambdafanout.New(cfg, name) })
 	h.Fanouts = append(h.Fanouts, func(ctx context.Context, name string) (snapshot.Fanout, error) {

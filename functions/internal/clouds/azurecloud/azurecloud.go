@@ -7,13 +7,13 @@ import (
 	"sync"
 
 	"github.com/rowferry/rowferry/functions/internal/host"
-	"github.com/rowferry/rowferry/infra/aztable"
-	"github.com/rowferry/rowferry/infra/azureconfig"
-	"github.com/rowferry/rowferry/infra/azurefanout"
-	"github.com/rowferry/rowferry/infra/bloboverflow"
-	"github.com/rowferry/rowferry/infra/entra"
-	"github.com/rowferry/rowferry/infra/eventhubs"
-	"github.com/rowferry/rowferry/infra/keyvault"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/entra"
+	"github.com/rowferry/rowferry/infra/blob/azureblob"
+	"github.com/rowferry/rowferry/infra/fanout/azurefanout"
+	"github.com/rowferry/rowferry/infra/secret/keyvault"
+	"github.com/rowferry/rowferry/infra/store/aztable"
+	"github.com/rowferry/rowferry/infra/stream/eventhubs"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
 )
@@ -33,7 +33,7 @@ func Add(h *host.Host) {
 	h.Overflows["azblob"] = func(_ context.Context, target string) (poller.Overflow, error) {
 		account, path := split(target)
 		container, prefix := split(path)
-		return bloboverflow.New(load(), account, container, prefix)
+		return azureblob.New(load(), account, container, prefix)
 	}
 	h.Fanouts = append(h.Fanouts, func(_ context.Context, function string) (snapshot.Fanout, error) {
 		if !azurefanout.Claims(function) {

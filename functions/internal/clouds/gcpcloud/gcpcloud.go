@@ -9,11 +9,11 @@ import (
 	"golang.org/x/oauth2/google"
 
 	"github.com/rowferry/rowferry/functions/internal/host"
-	"github.com/rowferry/rowferry/infra/cloudrunfanout"
-	"github.com/rowferry/rowferry/infra/firestore"
-	"github.com/rowferry/rowferry/infra/gcpsecret"
-	"github.com/rowferry/rowferry/infra/gcsoverflow"
-	"github.com/rowferry/rowferry/infra/pubsub"
+	"github.com/rowferry/rowferry/infra/blob/gcsblob"
+	"github.com/rowferry/rowferry/infra/fanout/cloudrunfanout"
+	"github.com/rowferry/rowferry/infra/secret/gcpsecret"
+	"github.com/rowferry/rowferry/infra/store/firestore"
+	"github.com/rowferry/rowferry/infra/stream/pubsub"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/snapshot"
 )
@@ -27,7 +27,7 @@ func Add(h *host.Host) {
 		return firestore.New(context.WithoutCancel(ctx), target)
 	}
 	h.Overflows["gs"] = func(ctx context.Context, target string) (poller.Overflow, error) {
-		return gcsoverflow.New(context.WithoutCancel(ctx), target)
+		return gcsblob.New(context.WithoutCancel(ctx), target)
 	}
 	h.Fanouts = append(h.Fanouts, func(_ context.Context, function string) (snapshot.Fanout, error) {
 		if fanout := cloudrunfanout.New(function); fanout != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/rowferry/rowferry/functions/internal/host"
-	"github.com/rowferry/rowferry/infra/kafka"
+	"github.com/rowferry/rowferry/infra/stream/kafka"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
 )

@@ -1,4 +1,4 @@
-package bloboverflow
+package azureblob
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package s3overflow
+package s3blob
 
 import (
 	"context"

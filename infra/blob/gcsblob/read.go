@@ -1,4 +1,4 @@
-package gcsoverflow
+package gcsblob
 
 import (
 	"context"

@@ -1,5 +1,5 @@
-// Package bloboverflow keeps oversize events in a container of Azure Blob Storage.
-package bloboverflow
+// Package azureblob keeps oversize events in a container of Azure Blob Storage.
+package azureblob
 
 import (
 	"bytes"
@@ -14,7 +14,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/blockblob"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
-	"github.com/rowferry/rowferry/infra/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/infra/internal/azurecall"
 	"github.com/rowferry/rowferry/shared/settings"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azsecrets"
 
-	"github.com/rowferry/rowferry/infra/azureconfig"
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/infra/internal/azurecall"
 	"github.com/rowferry/rowferry/shared/settings"
 )

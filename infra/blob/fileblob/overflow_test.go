@@ -1,4 +1,4 @@
-package fileoverflow
+package fileblob
 
 import (
 	"os"

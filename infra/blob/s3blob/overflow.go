@@ -1,5 +1,5 @@
-// Package s3overflow keeps oversize events in an S3 bucket.
-package s3overflow
+// Package s3blob keeps oversize events in an S3 bucket.
+package s3blob
 
 import (
 	"bytes"

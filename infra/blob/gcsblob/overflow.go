@@ -1,5 +1,5 @@
-// Package gcsoverflow keeps events that are too large for their stream in Cloud Storage.
-package gcsoverflow
+// Package gcsblob keeps events that are too large for their stream in Cloud Storage.
+package gcsblob
 
 import (
 	"bytes"

@@ -1,5 +1,5 @@
-// Package fileoverflow keeps oversize events in a local folder.
-package fileoverflow
+// Package fileblob keeps oversize events in a local folder.
+package fileblob
 
 import (
 	"context"

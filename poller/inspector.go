@@ -14,8 +14,7 @@ type Inspector interface {
 	// Diagnose returns all that is wrong with the source, not only the first thing. Its
 	// checkpoint has no position before setup. It fails only if it cannot ask.
 	Diagnose(ctx context.Context, saved state.Checkpoint) ([]Finding, error)
-	// CheckEvents fails on a setting that cannot be applied to the tables, and gives each
-	// topic to out.Publisher.Check.
+	// CheckEvents fails on a setting that cannot be applied to the tables. It shows each to out.Compiled.
 	CheckEvents(ctx context.Context, saved state.Checkpoint, out *Output) error
 }
 
@@ -33,13 +32,6 @@ type Backlog struct {
 	Cleanup *time.Duration
 	// Retention is that age.
 	Retention time.Duration
-}
-
-func (b *Backlog) cleanupSeconds() *int64 {
-	if b.Cleanup == nil {
-		return nil
-	}
-	return new(int64(max(b.Cleanup.Seconds(), 0)))
 }
 
 // Finding is something that `doctor` reports.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -31,11 +30,11 @@ type Publisher struct {
 	admit  func(context.Context) error
 
 	// These belong to the publishing goroutine.
-	routes  map[string]*route
-	recent  *route
-	filling *block
-	mark    []byte
-	count   int64
+	routes    map[string]*route
+	recent    *route
+	filling   *block
+	watermark []byte
+	count     int64
 
 	// Pauses end with pauseCtx, and requests with sendCtx.
 	pauseCtx, sendCtx context.Context
@@ -43,18 +42,18 @@ type Publisher struct {
 
 	mu      sync.Mutex
 	changed *sync.Cond
-	outlets map[string]*outlet
+	queues  map[string]*queue
 	blocks  []*block // submitted and not wholly acknowledged, oldest first
-	// steps holds the numbers of those under way, in rising order. gated counts the newest blocks, which wait for them.
-	steps        []int
-	begun, gated int
+	// prerequisites holds the numbers of those under way, in rising order. gated counts the newest blocks, which wait for them.
+	prerequisites []int
+	begun, gated  int
 	// The limits rise with the destinations that it meets.
 	buffered, bufferBytes int
 	inFlight, maxInFlight int
 	sequence              uint64
-	pace                  pace
+	limiter               limiter
 	progress              Progress
-	tally                 tally
+	counts                Counts
 	stopped               bool
 	failure               error
 }
@@ -69,33 +68,24 @@ type Progress struct {
 	Retrying error
 	// Doubtful says that a request got no clear answer, and so might still land.
 	Doubtful bool
-	// committed is the commit time of a settled change, if there is one.
-	committed time.Time
-}
-
-// TooLargeError is Publish's answer to a message that its stream would refuse.
-type TooLargeError struct {
-	Bytes, Limit int
-}
-
-func (e *TooLargeError) Error() string {
-	return fmt.Sprintf("the event has %d bytes, and the stream takes at most %d", e.Bytes, e.Limit)
+	// Committed is the commit time of a settled change, if there is one.
+	Committed time.Time
 }
 
 // route is what a Publisher knows of one topic.
 type route struct {
 	Destination
-	topic  string
-	outlet *outlet
+	topic string
+	queue *queue
 }
 
 // block holds consecutive messages in one allocation, which is reused once all are acknowledged.
 type block struct {
-	text    []byte
-	entries []entry
-	oldest  int    // the first entry that is not acknowledged
-	end     string // the position that holds once all are
-	steps   int    // how many were begun before it was submitted
+	text          []byte
+	entries       []entry
+	oldest        int    // the first entry that is not acknowledged
+	end           string // the position that holds once all are
+	prerequisites int    // how many were begun before it was submitted
 }
 
 // spareBlocks is shared, since every snapshot chunk has a Publisher of its own.
@@ -103,7 +93,7 @@ var spareBlocks = sync.Pool{New: func() any { return &block{text: make([]byte, 0
 
 type entry struct {
 	Message
-	outlet       *outlet
+	queue        *queue
 	size         int
 	lane         int
 	row          uint64
@@ -115,7 +105,7 @@ type entry struct {
 // NewPublisher returns a Publisher that calls admit before every request, and fails
 // instead of sending if it returns an error. The caller must call Stop.
 func NewPublisher(stream Stream, admit func(context.Context) error) *Publisher {
-	p := &Publisher{stream: stream, admit: admit, routes: map[string]*route{}, outlets: map[string]*outlet{}, tally: tally{}, bufferBytes: serialBufferBytes, maxInFlight: fewestInFlight}
+	p := &Publisher{stream: stream, admit: admit, routes: map[string]*route{}, queues: map[string]*queue{}, counts: Counts{}, bufferBytes: serialBufferBytes, maxInFlight: fewestInFlight}
 	p.changed = sync.NewCond(&p.mu)
 	p.sendCtx, p.abandon = context.WithCancel(context.Background())
 	p.pauseCtx, p.wake = context.WithCancel(p.sendCtx)
@@ -142,7 +132,7 @@ func (p *Publisher) Publish(ctx context.Context, message *Message) (err error) {
 		return &TooLargeError{Bytes: size, Limit: to.MaxMessageBytes}
 	}
 	if p.filling == nil || !p.filling.fits(need) {
-		p.submit()
+		p.Submit()
 		if p.filling, err = p.reserve(ctx, need); err != nil {
 			return err
 		}
@@ -150,7 +140,7 @@ func (p *Publisher) Publish(ctx context.Context, message *Message) (err error) {
 	b := p.filling
 	b.entries = append(b.entries, entry{})
 	e := &b.entries[len(b.entries)-1] // It is filled in place, which spares a copy of it.
-	e.outlet, e.size, e.Headers = to.outlet, size, slices.Clone(message.Headers)
+	e.queue, e.size, e.Headers = to.queue, size, slices.Clone(message.Headers)
 	e.Topic, e.Op, e.Table, e.Committed = message.Topic, message.Op, message.Table, message.Committed
 	e.Key, e.Value, e.Position = b.keep(message.Key), b.keep(message.Value), b.keep(message.Position)
 	to.place(e)
@@ -167,14 +157,14 @@ func (p *Publisher) Check(ctx context.Context, topic string) error {
 	return err
 }
 
-// Mark states that no message below position is still to come.
-func (p *Publisher) Mark(position []byte) {
-	p.mark = append(p.mark[:0], position...)
+// Watermark states that no message below position is still to come.
+func (p *Publisher) Watermark(position []byte) {
+	p.watermark = append(p.watermark[:0], position...)
 }
 
 // Flush waits until every message is acknowledged.
 func (p *Publisher) Flush(ctx context.Context) error {
-	p.submit()
+	p.Submit()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.await(ctx, func() bool { return len(p.blocks) == 0 })
@@ -190,7 +180,7 @@ func (p *Publisher) Stop(ctx context.Context) error {
 	p.stopped = true
 	p.wake()
 	p.changed.Broadcast()
-	for p.inFlight+len(p.steps) > 0 {
+	for p.inFlight+len(p.prerequisites) > 0 {
 		p.changed.Wait()
 	}
 	return p.failure
@@ -212,19 +202,19 @@ func (p *Publisher) route(ctx context.Context, topic string) (*route, error) {
 	if known, ok := p.routes[topic]; ok {
 		return known, nil
 	}
-	destination, err := resolve(ctx, p.stream, topic)
+	destination, err := LookUp(ctx, p.stream, topic)
 	if err != nil {
 		return nil, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.outlets[destination.Name] == nil {
-		p.outlets[destination.Name] = newOutlet(p.pace.narrow(destination))
+	if p.queues[destination.Name] == nil {
+		p.queues[destination.Name] = newQueue(p.limiter.narrow(destination))
 	}
 	if destination.Lanes != 1 {
 		p.bufferBytes, p.maxInFlight = parallelBufferBytes, max(p.maxInFlight, min(destination.Lanes, mostInFlight))
 	}
-	p.routes[topic] = &route{destination, topic, p.outlets[destination.Name]}
+	p.routes[topic] = &route{destination, topic, p.queues[destination.Name]}
 	return p.routes[topic], nil
 }
 
@@ -242,24 +232,24 @@ func (p *Publisher) reserve(ctx context.Context, need int) (*block, error) {
 	return &block{text: make([]byte, 0, need)}, nil
 }
 
-// submit hands the block being filled, and the mark, to the senders.
-func (p *Publisher) submit() {
+// Submit hands the block being filled, and the watermark, to the senders.
+func (p *Publisher) Submit() {
 	b := p.filling
 	p.filling = nil
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case b != nil:
-		// Without a later mark, more messages may share the last position.
-		b.end = string(slices.MaxFunc([][]byte{p.mark, b.entries[len(b.entries)-1].Position}, bytes.Compare))
-		p.blocks, b.steps = append(p.blocks, b), p.begun
+		// Without a later watermark, more messages may share the last position.
+		b.end = string(slices.MaxFunc([][]byte{p.watermark, b.entries[len(b.entries)-1].Position}, bytes.Compare))
+		p.blocks, b.prerequisites = append(p.blocks, b), p.begun
 		p.gated++
 		p.ungate()
 	case len(p.blocks) > 0:
 		newest := p.blocks[len(p.blocks)-1]
-		newest.end = max(newest.end, string(p.mark))
+		newest.end = max(newest.end, string(p.watermark))
 	default:
-		p.progress.Position = max(p.progress.Position, string(p.mark))
+		p.progress.Position = max(p.progress.Position, string(p.watermark))
 	}
 }
 
@@ -272,7 +262,7 @@ func (p *Publisher) retire() {
 			p.progress.Settled++
 		}
 		if b.oldest > 0 && b.entries[b.oldest-1].Committed != 0 {
-			p.progress.committed = time.Unix(0, b.entries[b.oldest-1].Committed)
+			p.progress.Committed = time.Unix(0, b.entries[b.oldest-1].Committed)
 		}
 		if b.oldest < len(b.entries) {
 			return

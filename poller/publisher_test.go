@@ -55,13 +55,13 @@ func publish(t *testing.T, p *Publisher, values ...string) {
 			t.Fatal(err)
 		}
 	}
-	p.submit()
+	p.Submit()
 }
 
 func require(t *testing.T, p *Publisher) chan<- error {
 	t.Helper()
 	outcome := make(chan error)
-	err := p.Require(t.Context(), func(ctx context.Context) error {
+	err := p.SendAfter(t.Context(), func(ctx context.Context) error {
 		select {
 		case err := <-outcome:
 			return err

@@ -16,12 +16,12 @@ const (
 	// Between these, each lane may have its request in flight.
 	fewestInFlight, mostInFlight = 16, 64
 	requestTimeout               = 20 * time.Second
-	// patience is how long a stream may accept nothing before the run fails.
-	patience = 10 * time.Second
+	// silenceTimeout is how long a stream may accept nothing before the run fails.
+	silenceTimeout = 10 * time.Second
 )
 
-// resolve asks for a topic's destination, through a few temporary errors.
-func resolve(ctx context.Context, stream Stream, topic string) (Destination, error) {
+// LookUp asks for a topic's destination, through a few temporary errors.
+func LookUp(ctx context.Context, stream Stream, topic string) (Destination, error) {
 	for attempt := 0; ; attempt++ {
 		destination, err := stream.Destination(ctx, topic)
 		if !IsTemporary(err) || attempt == retry.Few || retry.Pause(ctx, attempt) != nil {
@@ -34,12 +34,12 @@ func resolve(ctx context.Context, stream Stream, topic string) (Destination, err
 func (p *Publisher) dispatch() {
 	for p.inFlight < p.maxInFlight && !p.stopped && p.failure == nil {
 		var oldest *entry
-		for _, o := range p.outlets {
+		for _, q := range p.queues {
 			// Half of the requests are kept for full batches, which a busy run soon has.
-			if o.Lanes == 0 && len(o.ready) < o.MaxBatchMessages && p.inFlight >= p.maxInFlight/2 {
+			if q.Lanes == 0 && len(q.ready) < q.MaxBatchMessages && p.inFlight >= p.maxInFlight/2 {
 				continue
 			}
-			if e := o.waiting(); e != nil && (oldest == nil || e.sequence < oldest.sequence) {
+			if e := q.waiting(); e != nil && (oldest == nil || e.sequence < oldest.sequence) {
 				oldest = e
 			}
 		}
@@ -48,14 +48,14 @@ func (p *Publisher) dispatch() {
 		}
 		p.inFlight++
 		r := spareRequests.Get().(*request)
-		r.outlet, r.lane, r.placed, r.entries = oldest.outlet, oldest.lane, false, oldest.outlet.take(oldest, r.entries[:0])
+		r.queue, r.lane, r.placed, r.entries = oldest.queue, oldest.lane, false, oldest.queue.take(oldest, r.entries[:0])
 		go p.deliver(r)
 	}
 }
 
 // request is a batch on its way.
 type request struct {
-	*outlet
+	*queue
 	lane     int
 	entries  []*entry
 	messages []*Message
@@ -77,7 +77,7 @@ func (p *Publisher) deliver(r *request) {
 	p.leaveLane(r)
 	p.changed.Broadcast()
 	clear(r.entries) // They would keep a large message's block alive.
-	r.outlet = nil
+	r.queue = nil
 	spareRequests.Put(r)
 }
 
@@ -93,7 +93,7 @@ func (p *Publisher) sendAll(r *request, entries []*entry) error {
 	silentSince, acknowledged := time.Now(), int64(-1)
 	for attempt := 0; ; attempt++ {
 		// The wait for a turn comes first, so that what admit allows is sent at once.
-		if retry.Sleep(p.pauseCtx, p.turn(entries)) != nil || p.halted() {
+		if retry.Sleep(p.pauseCtx, p.reserveTurn(entries)) != nil || p.halted() {
 			return nil //nolint:nilerr // The rest stays above the checkpoint, for the next run.
 		}
 		if err := p.admit(p.sendCtx); err != nil || p.sendCtx.Err() != nil {
@@ -101,7 +101,7 @@ func (p *Publisher) sendAll(r *request, entries []*entry) error {
 		}
 		err := p.send(r, entries)
 		sent := len(entries)
-		if entries = p.settle(r.outlet, entries, err); len(entries) <= sent/2 {
+		if entries = p.settle(r.queue, entries, err); len(entries) <= sent/2 {
 			attempt = 0 // Most got through, so the stream is not asking for a slower pace.
 		}
 		if len(entries) == 0 || p.sendCtx.Err() != nil {
@@ -115,8 +115,8 @@ func (p *Publisher) sendAll(r *request, entries []*entry) error {
 		}
 		if total := p.Progress().Messages; total != acknowledged {
 			silentSince, acknowledged = time.Now(), total
-		} else if time.Since(silentSince) > patience {
-			return fmt.Errorf("the stream has accepted nothing for %s: %w", patience, err)
+		} else if time.Since(silentSince) > silenceTimeout {
+			return fmt.Errorf("the stream has accepted nothing for %s: %w", silenceTimeout, err)
 		}
 		_ = retry.Pause(p.pauseCtx, attempt) // The next attempt sees that it was cut short.
 	}
@@ -167,7 +167,7 @@ func (p *Publisher) send(r *request, entries []*entry) error {
 }
 
 // settle records the answer to one request, and returns what must be sent again.
-func (p *Publisher) settle(o *outlet, sent []*entry, err error) (again []*entry) {
+func (p *Publisher) settle(q *queue, sent []*entry, err error) (again []*entry) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err == nil || p.sendCtx.Err() == nil { // Being abandoned says nothing of the stream.
@@ -184,13 +184,13 @@ func (p *Publisher) settle(o *outlet, sent []*entry, err error) (again []*entry)
 		switch {
 		case len(failed) > 0 && failed[0] == i:
 			failed, again = failed[1:], append(again, e)
-		case len(again) > 0 && o.Lanes > 0:
+		case len(again) > 0 && q.Lanes > 0:
 			// What follows a hole in a lane goes again, so that the row ends at its newest value.
 			again = append(again, e)
 		default:
-			o.acknowledge(e)
+			q.acknowledge(e)
 			p.progress.Messages++
-			p.tally.add(&e.Message)
+			p.counts.add(&e.Message)
 		}
 	}
 	p.retire()

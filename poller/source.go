@@ -1,29 +1,13 @@
-// Package poller is rowferry's loop: take the lease, read, publish, checkpoint, release the
-// source's log, and stop in time. It knows no database and no cloud, only the Source,
-// Stream and Store that it is given.
+// Package poller holds the contracts between rowferry's loop and its adapters: a Source reads a
+// log, a Stream sends one batch, and a Store compares and swaps one item. Its Publisher keeps each row's order on any Stream.
 package poller
 
 import (
 	"context"
-	"log/slog"
+	"encoding/json"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/shared/settings"
 )
-
-// Pipeline is one source, stream and store. It serves one invocation at a time.
-type Pipeline struct {
-	Settings *settings.Settings
-	Log      *slog.Logger
-	Source   Source
-	Stream   Stream
-	Store    Store
-	// Overflow is nil if an event that is too large for the stream fails the run.
-	Overflow  Overflow
-	Snapshots Snapshotter
-	// SettingsErr says that a secret among the settings could not be fetched. No change is then read.
-	SettingsErr error
-}
 
 // Source is a database's log of changes. One goroutine uses it at a time.
 // It connects when it needs to, and can be used again after Close.
@@ -31,7 +15,7 @@ type Source interface {
 	Provisioner
 	Inspector
 	// Start makes the next Read continue from a checkpoint.
-	Start(run *Run, from state.Checkpoint) error
+	Start(out *Output, checkpoints Checkpointer, from state.Checkpoint) error
 	// Read makes one bounded read and publishes it. It reports whether that reached what
 	// was the end of the log when it began. It returns a *GapError, before it moves the
 	// position, if changes are missing. If ctx ends, it returns the cause.
@@ -42,6 +26,29 @@ type Source interface {
 	Release(ctx context.Context, position string) error
 	// Close leaves no connection and nothing temporary behind.
 	Close(ctx context.Context)
+}
+
+// Checkpointer is what a Source may do to the pipeline's state while it reads.
+type Checkpointer interface {
+	// State returns the state as last seen. The caller must not change it.
+	State() state.State
+	// Describe sets the tables and the source's details that later checkpoints carry.
+	// It comes before a Watermark that depends on them.
+	Describe(tables []state.Table, details json.RawMessage)
+	// Watermark states that no message below a position is still to come.
+	Watermark(position []byte)
+	// Published counts the messages that this reading has handed over.
+	Published() int64
+	// CapCheckpoint keeps checkpoints at or below a position, however much is acknowledged. An empty one ends that.
+	CapCheckpoint(position string)
+	// Save saves the checkpoint as far as it is acknowledged, if the run still holds the lease.
+	Save(ctx context.Context) error
+	// Commit waits until all that was published is acknowledged, saves the checkpoint, and returns its position.
+	Commit(ctx context.Context) (string, error)
+	// NewEpoch is for a source that renumbers its changes. It replaces the checkpoint by the one that renumber makes in the new epoch.
+	NewEpoch(ctx context.Context, renumber func(epoch string) state.Checkpoint) error
+	// RequestSnapshot starts a table's snapshot from the beginning.
+	RequestSnapshot(ctx context.Context, tableID string) error
 }
 
 // Finisher is a Source that has a last word for the checkpoint.
@@ -59,9 +66,9 @@ type Provisioner interface {
 	Find(ctx context.Context, epoch string) (*Found, error)
 	// Owner says whose log bears the pipeline's name in the database, and changes nothing.
 	Owner(ctx context.Context, saved state.Checkpoint) (Owner, error)
-	// Mark leaves a mark with the log, where the database has a place for one. It returns a
+	// SetMark leaves a mark with the log, where the database has a place for one. It returns a
 	// *MarkDeniedError if the user lacks the right.
-	Mark(ctx context.Context, mark Mark) error
+	SetMark(ctx context.Context, mark Mark) error
 	// Check fails if Setup could not succeed, and changes nothing. It shows fits a checkpoint of about the size of Setup's.
 	Check(ctx context.Context, out *Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error
 	// Setup captures the tables that the settings name. A new log gets this epoch.
@@ -85,38 +92,8 @@ type Found struct {
 	Ours bool
 }
 
-// Snapshotter works on the pending snapshots while the log is paused.
-type Snapshotter interface {
-	// Turn runs at most one window, and reports whether it did. Requests in flight may
-	// outlive ctx by a moment.
-	Turn(ctx context.Context, run *Run) (worked bool, err error)
-}
-
-// Output is where events, their shapes and warnings go.
-type Output struct {
-	Publisher *Publisher
-	Store     Store
-	Overflow  Overflow
-	// Warn reports something that a person should look at. It may be called again with the same text.
-	Warn func(message string)
-	// Skips reports whether a person has had the event at a position left out. It is nil if none is.
-	Skips func(position []byte) bool
-	// Compiled, unless it is nil, is shown each table that is made ready for encoding.
-	Compiled func(Table)
-}
-
-// Table is a table's columns before any rule, with every name that a setting may know them by.
-type Table struct {
-	// Names has its present name first.
-	Names   []settings.TableName
-	Columns []Column
-}
-
-// Column is one of a Table.
-type Column struct {
-	Name string
-	// Number stays through a rename, or is zero.
-	Number int
-	// Qualified has its schema.table.column first, and then any former ones.
-	Qualified []string
+// Roller is a Source whose capture of a table must be renewed when the table's columns change.
+type Roller interface {
+	// Rollover takes the next step of that, and warns of those that remain. It loses no change after saved.
+	Rollover(ctx context.Context, out *Output, saved state.Checkpoint, table state.Table, dropAdopted bool) error
 }

@@ -3,6 +3,9 @@ package poller
 import (
 	"context"
 	"errors"
+	"slices"
+
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // Store is a key-value store with compare-and-swap. A key is any UTF-8 text of up to 512
@@ -35,3 +38,39 @@ var (
 	ErrNotFound = errors.New("no such item in the state store")
 	ErrConflict = errors.New("the item in the state store has changed")
 )
+
+// Swap replaces the value of any other item by what change makes of it, which is nil if
+// the item is absent. A reply may be lost, so change must leave its own result as it is.
+func Swap(ctx context.Context, store Store, key string, change func(value []byte) ([]byte, error)) error {
+	for attempt := 0; ; attempt++ {
+		item, err := store.Get(ctx, key)
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+		value, err := change(item.Value)
+		if err != nil || slices.Equal(value, item.Value) {
+			return err
+		}
+		if _, err = store.Put(ctx, key, value, item.Version); err == nil || attempt == retry.Few {
+			return err
+		}
+		if attempt > 0 && retry.Pause(ctx, attempt) != nil {
+			return err
+		}
+	}
+}
+
+// Remove deletes any other item, unless it changes meanwhile.
+func Remove(ctx context.Context, store Store, key string) (existed bool, _ error) {
+	item, err := store.Get(ctx, key)
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	if err == nil {
+		err = store.Delete(ctx, key, item.Version)
+	}
+	if errors.Is(err, ErrConflict) {
+		err = nil
+	}
+	return true, err
+}

@@ -76,7 +76,7 @@ func (r *reader) callOnce(ctx context.Context) error {
 
 // conclude takes in a call that has ended with err.
 func (r *reader) conclude(ctx context.Context, c *call, err error) error {
-	defer func() { r.run.Publisher.Mark(r.position.append(nil)) }()
+	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
 	if r.received += c.rows; err == nil {
 		err = r.decoder.finish(ctx)
 	}

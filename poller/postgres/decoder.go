@@ -122,7 +122,7 @@ func (d *decoder) acceptRelation(ctx context.Context, data []byte) error {
 		if err := d.finish(ctx); err != nil {
 			return err
 		}
-		if err := d.run.Publisher.Flush(ctx); err != nil {
+		if err := d.out.Sink.Flush(ctx); err != nil {
 			return err
 		}
 	}

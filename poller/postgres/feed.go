@@ -49,7 +49,7 @@ func (r *reader) wantsFeed() bool {
 	case st.Standby || r.awaited(st.Standbys).Names != "" || st.Standbys.Slots != nil:
 		return false
 	}
-	return r.chain == nil && r.position.step == 0 && st.Flushed < r.position.lsn+longestFedBacklog && !slices.ContainsFunc(r.run.State().Snapshots, state.Snapshot.Active)
+	return r.chain == nil && r.position.step == 0 && st.Flushed < r.position.lsn+longestFedBacklog && !slices.ContainsFunc(r.checkpoints.State().Snapshots, state.Snapshot.Active)
 }
 
 // startFeed leaves the run to SQL calls if the server, or something before it, refuses.
@@ -79,7 +79,7 @@ func (r *reader) startFeed(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	r.feed = f
-	r.run.Hold(r.position.String())
+	r.checkpoints.CapCheckpoint(r.position.String())
 	return nil
 }
 
@@ -96,7 +96,7 @@ func (r *reader) stopFeed(ctx context.Context) error {
 		return err
 	}
 	r.feed = nil
-	r.run.Hold("")
+	r.checkpoints.CapCheckpoint("")
 	return nil
 }
 
@@ -109,14 +109,14 @@ func (r *reader) look(ctx context.Context) error {
 	if err := r.decoder.relations.prime(ctx); err != nil {
 		return err
 	}
-	r.run.Hold(vouched)
+	r.checkpoints.CapCheckpoint(vouched)
 	r.feed.nextLook = time.Now().Add(max(lookInterval, lookShare*time.Since(began)))
 	return nil
 }
 
 // listen publishes what comes for a moment, and up to the end of a transaction.
 func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
-	defer func() { r.run.Publisher.Mark(r.position.append(nil)) }()
+	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
 	f, inside, idle := r.feed, false, r.position.lsn
 	failed := func(err error) error {
 		return r.explain(ctx, fmt.Errorf("the replication connection that streams the slot %s ended; the next run goes on from the checkpoint: %w", r.Slot, err))

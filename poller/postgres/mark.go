@@ -64,8 +64,8 @@ func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owne
 	return m.owner(c), nil
 }
 
-// Mark implements poller.Provisioner. The zero mark removes the slot's line.
-func (s *Source) Mark(ctx context.Context, mark poller.Mark) error {
+// SetMark implements poller.Provisioner. The zero mark removes the slot's line.
+func (s *Source) SetMark(ctx context.Context, mark poller.Mark) error {
 	m, err := s.readSlotAndMark(ctx, &s.admin, &capture{})
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func (s *Source) Mark(ctx context.Context, mark poller.Mark) error {
 
 // unmark is for a publication that stays. A user who may not change its comment has left no mark in it.
 func (s *Source) unmark(ctx context.Context) error {
-	if err := s.Mark(ctx, poller.Mark{}); !errors.As(err, new(*poller.MarkDeniedError)) {
+	if err := s.SetMark(ctx, poller.Mark{}); !errors.As(err, new(*poller.MarkDeniedError)) {
 		return err
 	}
 	return nil

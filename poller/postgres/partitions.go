@@ -179,14 +179,11 @@ func (r *reader) completeTables(ctx context.Context) error {
 		}
 		problem := fmt.Sprintf("a partition of %s had rows when it was published, or changed around the time that it was detached", table)
 		if r.settings.Snapshot != "initial" {
-			r.run.Warn(problem + ": take a snapshot of the table")
+			r.out.Warn(problem + ": take a snapshot of the table")
 			continue
 		}
-		r.run.Warn(problem + ", so the table gets a snapshot")
-		if _, err := r.run.Update(ctx, func(s *state.State) error {
-			s.RequestSnapshot(table.ID, "")
-			return nil
-		}); err != nil {
+		r.out.Warn(problem + ", so the table gets a snapshot")
+		if err := r.checkpoints.RequestSnapshot(ctx, table.ID); err != nil {
 			return err
 		}
 		r.tables[i].Barrier = r.status.barrier()

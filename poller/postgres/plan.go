@@ -218,7 +218,7 @@ func (s *Source) checkContinuity(ctx context.Context, c capture) error {
 	return c.reconcile(st, s.settings, func(string) {})
 }
 
-// checkEvents fails on a setting that cannot be applied to the tables, or a topic that has no stream.
+// checkEvents fails on a setting that cannot be applied to the tables.
 func (s *Source) checkEvents(ctx context.Context, p *plan, c *capture, out *poller.Output) error {
 	for _, table := range p.catalog.Tables {
 		table.Warn(out.Warn)

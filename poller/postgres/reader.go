@@ -18,8 +18,9 @@ import (
 type reader struct {
 	*Source
 	*capture
-	run   *poller.Run
-	start position
+	out         *poller.Output
+	checkpoints poller.Checkpointer
+	start       position
 
 	status *status // of the read under way
 	// end is as far as that read may go. reached is what Reach would be, had nothing been claimed ahead.
@@ -91,14 +92,14 @@ func (r *reader) refresh(ctx context.Context) error {
 	if err := r.crossFailover(ctx, st); err != nil {
 		return err
 	}
-	if err := r.reconcile(st, r.settings, r.run.Warn); err != nil {
+	if err := r.reconcile(st, r.settings, r.out.Warn); err != nil {
 		return err
 	}
 	if r.settleReach(st); r.status == nil {
 		r.lagging = st.Slot.Confirmed-st.Slot.Restart > restartLag
 		// A pooler makes up the process id that it tells its clients.
 		r.peeking = st.PID != r.main.Conn.PID()
-		r.encoder = pg.NewEncoder(r.settings, st.Database, &r.run.Output, r.start.String())
+		r.encoder = pg.NewEncoder(r.settings, st.Database, r.out, r.start.String())
 		r.decoder = newDecoder(r)
 		r.size = newCallSize(ctx, r.Pace)
 	}
@@ -118,7 +119,7 @@ func (r *reader) refresh(ctx context.Context) error {
 
 func (r *reader) describe() {
 	checkpoint := r.checkpoint()
-	r.run.Describe(checkpoint.Tables, checkpoint.Source)
+	r.checkpoints.Describe(checkpoint.Tables, checkpoint.Source)
 }
 
 // decode publishes the result of one call, if there is anything to read.
@@ -158,7 +159,7 @@ func (r *reader) explain(ctx context.Context, err error) error {
 		r.describe()
 	}
 	switch {
-	case outOfTime && !r.gained && r.run.Publisher.Published() == 0:
+	case outOfTime && !r.gained && r.checkpoints.Published() == 0:
 		return &poller.StalledError{Reason: fmt.Sprintf("Postgres could not decode its WAL after %s within the budget. It decodes a transaction as a whole, "+
 			"and reads again from the start of the oldest open one. Raise ROWFERRY_BUDGET, and a function's timeout with it; nothing is lost meanwhile", r.position.lsn)}
 	case errors.As(err, &failure) && failure.Code == pg.UndefinedObject && (failure.Routine == "get_publication_oid" || failure.Routine == "GetPublicationByName"):

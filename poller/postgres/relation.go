@@ -73,7 +73,7 @@ func (rs *relations) load(ctx context.Context, db *pg.Session) (err error) {
 		return err
 	}
 	for _, table := range rs.catalog.Tables {
-		table.Warn(rs.run.Warn)
+		table.Warn(rs.out.Warn)
 	}
 	rs.fresh = true
 	rs.describe()
@@ -99,7 +99,7 @@ func (rs *relations) resolve(ctx context.Context, id uint32) (*relation, error) 
 	passing := rs.status.ByID[r.id] == nil && !isPartition && rs.settings.Tables.Match(r.Name) && !rs.settings.TablesExclude.Match(r.Name)
 	if passing && rs.encoder.HasRules() && !rs.captures(r.id) && slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.Binding == byPartition }) {
 		passing = false
-		rs.run.Warn(fmt.Sprintf("the changes of %s are left out: it was dropped before any run saw it, and may have been a partition of a table with hidden columns", r.Name))
+		rs.out.Warn(fmt.Sprintf("the changes of %s are left out: it was dropped before any run saw it, and may have been a partition of a table with hidden columns", r.Name))
 	}
 	if !passing && !slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.ID == r.id }) {
 		r.ignored = true
@@ -136,7 +136,7 @@ func (rs *relations) compile(ctx context.Context, r *relation) (err error) {
 	r.placeholders = rs.settings.UnavailableValueMode == "placeholder"
 	r.partialOldRows = r.Current != nil && len(r.Current.OddPartitions) > 0
 	if !r.table.Keyed() {
-		rs.run.Warn(pg.KeylessWarning(r.Name))
+		rs.out.Warn(pg.KeylessWarning(r.Name))
 	}
 	return nil
 }
@@ -181,7 +181,7 @@ func (r *relation) admitNulls(ctx context.Context, c *envelope.Change, from *rea
 	for _, i := range r.unmarkable {
 		if c.After != nil && c.After[i].Kind == envelope.Unavailable {
 			c.After[i].Kind = envelope.Null
-			from.run.Warn(fmt.Sprintf("a large value of %s is neither in the log nor in the table, and its type cannot hold the placeholder, so its event has null: "+
+			from.out.Warn(fmt.Sprintf("a large value of %s is neither in the log nor in the table, and its type cannot hold the placeholder, so its event has null: "+
 				"REPLICA IDENTITY FULL prevents this", envelope.Qualify(r.Name, r.Columns[i].Name)))
 		}
 	}
@@ -198,5 +198,5 @@ func (r *relation) admitNulls(ctx context.Context, c *envelope.Change, from *rea
 	if r.table, err = from.encoder.Compile(r.definition); err != nil {
 		return err
 	}
-	return from.run.Publisher.Flush(ctx)
+	return from.out.Sink.Flush(ctx)
 }

@@ -205,7 +205,7 @@ func (r *reader) awaitVisible(ctx context.Context, db *pg.Session, xids []uint32
 	}
 	for attempt := 0; slices.ContainsFunc(running.Running, func(xid uint32) bool { return slices.Contains(xids, xid) }); attempt++ {
 		if attempt == retry.Few {
-			r.run.Warn("a transaction is in the log, but queries cannot see it yet, so the pipeline waits: is a synchronous standby away?")
+			r.out.Warn("a transaction is in the log, but queries cannot see it yet, so the pipeline waits: is a synchronous standby away?")
 		}
 		if attempt > 0 {
 			if err := retry.Pause(ctx, min(attempt-1, 3)); err != nil {
@@ -245,7 +245,7 @@ func (rs *relations) reselect(s *heldStep, row []envelope.Value) (reselect pg.St
 		conditions = append(conditions, fmt.Sprintf("%s = $%d", pg.Identifier(now.Name), len(reselect.Args)))
 	}
 	if len(s.missing) < lacked || conditions == nil {
-		rs.run.Warn(fmt.Sprintf("a large value of %s could not be read again, because the table has no key or has since changed, so its event has the placeholder: take a snapshot of the table", r.Name))
+		rs.out.Warn(fmt.Sprintf("a large value of %s could not be read again, because the table has no key or has since changed, so its event has the placeholder: take a snapshot of the table", r.Name))
 	}
 	if len(s.missing) == 0 || conditions == nil {
 		s.missing = nil

@@ -23,7 +23,7 @@ const advanceShare = 500
 // after a crash of the server, and after every peek.
 func (r *reader) alignSlot(ctx context.Context) error {
 	if r.position != r.start {
-		if _, err := r.run.Commit(ctx); err != nil {
+		if _, err := r.checkpoints.Commit(ctx); err != nil {
 			return err
 		}
 	}

@@ -93,7 +93,7 @@ func (c *capture) checkpoint() state.Checkpoint {
 }
 
 // Start implements poller.Source.
-func (s *Source) Start(run *poller.Run, from state.Checkpoint) error {
+func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from state.Checkpoint) error {
 	captured, err := parseCheckpoint(from)
 	if err != nil {
 		return err
@@ -102,7 +102,7 @@ func (s *Source) Start(run *poller.Run, from state.Checkpoint) error {
 		s.reader.closeFeed()
 		s.main.Close() // with any copy of the earlier slot
 	}
-	s.reader = &reader{Source: s, run: run, capture: captured, start: captured.position}
+	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, capture: captured, start: captured.position}
 	return nil
 }
 

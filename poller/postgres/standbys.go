@@ -83,14 +83,14 @@ func (r *reader) safeEnd(ctx context.Context) (pg.LSN, error) {
 	}
 	now, began, patience := r.awaited(st.Standbys), time.Now(), min(longWait, pg.TimeLeft(ctx)/2)
 	if now.Hidden {
-		r.run.Warn("the database user cannot see how far the synchronous standbys are, so a failover may end in a gap: grant it pg_read_all_stats")
+		r.out.Warn("the database user cannot see how far the synchronous standbys are, so a failover may end in a gap: grant it pg_read_all_stats")
 	}
 	for pause := time.Millisecond; now.confirmed() < st.Flushed; pause = min(2*pause, briefWait/2) {
 		switch waited := time.Since(began); {
 		case now.confirmed() > r.position.lsn && waited > min(briefWait, patience):
 			return now.confirmed(), nil
 		case waited > patience && patience < longWait && (r.reachedEnd || r.position != r.start):
-			r.run.Warn(standbyAway)
+			r.out.Warn(standbyAway)
 			return 0, retry.Sleep(ctx, longWait*2) // The run has done what it could, and its time ends first.
 		case waited > patience:
 			return 0, &poller.StalledError{Reason: standbyAway + ". " + standbyCure}

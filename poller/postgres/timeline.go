@@ -107,18 +107,16 @@ func (r *reader) crossFailover(ctx context.Context, st *status) error {
 	}
 	if rewound {
 		// One write must carry both: the new timeline with the old position would skip what lies between.
-		var epoch uint64
-		epoch, next.position.epoch = r.run.NextEpoch()
-		if _, err := r.run.Update(ctx, func(s *state.State) error {
-			s.Checkpoint, s.Epoch = next.checkpoint(), epoch
-			return nil
+		if err := r.checkpoints.NewEpoch(ctx, func(epoch string) state.Checkpoint {
+			next.position.epoch = epoch
+			return next.checkpoint()
 		}); err != nil {
 			return err
 		}
 		r.start = next.position
 	}
 	*r.capture = next
-	r.run.Warn("the database has failed over, and the pipeline goes on from its checkpoint with nothing lost")
+	r.out.Warn("the database has failed over, and the pipeline goes on from its checkpoint with nothing lost")
 	return nil
 }
 
@@ -143,7 +141,7 @@ func (r *reader) claim(ctx context.Context, commit pg.LSN) error {
 		r.Reach += lingerReach
 	}
 	r.describe()
-	return r.run.Save(ctx)
+	return r.checkpoints.Save(ctx)
 }
 
 // claimRead is claim for a value that a query read when the log ended at flushed. It claims
@@ -158,7 +156,7 @@ func (r *reader) claimRead(ctx context.Context, flushed []byte) error {
 	}
 	r.Reach = r.reached + lingerReach
 	r.describe()
-	return r.run.Save(ctx)
+	return r.checkpoints.Save(ctx)
 }
 
 // readsAhead reports whether a query may see a commit that a failover loses. What it can see,
@@ -174,7 +172,7 @@ func (r *reader) expose() {
 	r.Reach = max(r.Reach, r.reached)
 	if r.readsAhead() {
 		r.Exposed = nil
-		for _, snapshot := range r.run.State().Snapshots {
+		for _, snapshot := range r.checkpoints.State().Snapshots {
 			if snapshot.Active() {
 				r.Exposed = append(r.Exposed, snapshot.Table)
 			}
@@ -192,7 +190,7 @@ func (s *Source) Finish(ctx context.Context) (err error) {
 	if r.closeChain(ctx); r.feed != nil {
 		err = r.stopFeed(ctx)
 	}
-	if len(r.Exposed) > 0 && r.run.State().Window == nil {
+	if len(r.Exposed) > 0 && r.checkpoints.State().Window == nil {
 		if st := (&status{}); r.main.Read(ctx, st, pg.Query(serverSQL)) == nil && st.Identity == r.Server {
 			r.settleReach(st)
 		}

@@ -22,15 +22,32 @@ const (
 	answerTime = 200 * time.Millisecond
 )
 
-// Coordinator is the lease holder's side. It is a poller.Snapshotter.
+// Holder is the run that holds the lease, and has paused the log.
+type Holder interface {
+	// State returns the state as last seen. The caller must not change it.
+	State() state.State
+	// Update saves a change together with the checkpoint.
+	Update(ctx context.Context, change func(*state.State) error) (state.State, error)
+	// Commit waits until all that was published is acknowledged, and saves the checkpoint.
+	Commit(ctx context.Context) (string, error)
+	// AwaitWindow waits out a window whose workers may still be publishing, and closes it.
+	AwaitWindow(ctx context.Context) error
+	// Count and CountRows add what workers published to the run's counts and to a table's.
+	Count(events int64)
+	CountRows(tableID string, rows int64)
+	Warn(message string)
+}
+
+// Coordinator is the lease holder's side.
 type Coordinator struct {
 	Settings *settings.Settings
 	Source   Source
+	Store    poller.Store
 	Workers  Fanout
 }
 
-// Turn implements poller.Snapshotter.
-func (c *Coordinator) Turn(ctx context.Context, run *poller.Run) (bool, error) {
+// Turn runs at most one window, and reports whether it did. Requests in flight may outlive ctx by a moment.
+func (c *Coordinator) Turn(ctx context.Context, run Holder) (bool, error) {
 	due := dueSnapshots(run)
 	if len(due) == 0 || c.windowLength(ctx) == 0 {
 		return false, nil
@@ -72,7 +89,7 @@ func (c *Coordinator) Turn(ctx context.Context, run *poller.Run) (bool, error) {
 }
 
 // blame counts a failure against snapshots, so that the live stream goes on.
-func blame(ctx context.Context, run *poller.Run, due []state.Snapshot, cause error) error {
+func blame(ctx context.Context, run Holder, due []state.Snapshot, cause error) error {
 	run.Warn(fmt.Sprintf("no snapshot can be read: %v", cause))
 	_, err := run.Update(ctx, func(s *state.State) error {
 		for _, snapshot := range due {
@@ -104,7 +121,7 @@ func (c *Coordinator) windowLength(ctx context.Context) time.Duration {
 }
 
 // dueSnapshots puts first those that have waited longest for a worker.
-func dueSnapshots(run *poller.Run) (due []state.Snapshot) {
+func dueSnapshots(run Holder) (due []state.Snapshot) {
 	current := run.State()
 	var blocked []string
 	for _, snapshot := range current.Snapshots {
@@ -126,22 +143,22 @@ func dueSnapshots(run *poller.Run) (due []state.Snapshot) {
 
 // save records what the window achieved, even if the run's time has ended meanwhile.
 // It closes the window only if no worker can still be publishing.
-func (w *window) save(ctx context.Context, run *poller.Run) error {
+func (w *window) save(ctx context.Context, run Holder) error {
 	ctx = context.WithoutCancel(ctx)
 	current := run.State()
-	for _, e := range w.efforts {
+	for _, e := range w.tables {
 		if e.served {
 			e.conclude(w)
 		}
 		if e.finished() {
 			table, _ := current.Table(e.Table)
-			if err := record(ctx, run.Store, w.Settings.Name, table, &e.Snapshot, w.opening.Position); err != nil {
+			if err := record(ctx, w.Store, w.Settings.Name, table, &e.Snapshot, w.opening.Position); err != nil {
 				return err
 			}
 		}
 	}
 	_, err := run.Update(ctx, func(s *state.State) error {
-		for _, e := range w.efforts {
+		for _, e := range w.tables {
 			e.applyTo(s)
 		}
 		if w.quiet {
@@ -153,7 +170,7 @@ func (w *window) save(ctx context.Context, run *poller.Run) error {
 }
 
 // conclude turns the window's results into the snapshot's stored progress.
-func (e *effort) conclude(w *window) {
+func (e *tableProgress) conclude(w *window) {
 	e.LastWindow, e.FirstPosition = w.number, cmp.Or(e.FirstPosition, w.opening.Position)
 	e.Busy += time.Since(w.opened)
 	e.Ranges = append(e.Ranges, e.setAside...)
@@ -168,7 +185,7 @@ func (e *effort) conclude(w *window) {
 }
 
 // applyTo respects what a person did meanwhile: a pause, a cancellation or a new request.
-func (e *effort) applyTo(s *state.State) {
+func (e *tableProgress) applyTo(s *state.State) {
 	stored := s.Snapshot(e.Table)
 	if !e.served || stored == nil || stored.Request != e.Request {
 		return

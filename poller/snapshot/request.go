@@ -1,15 +1,14 @@
 package snapshot
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -39,20 +38,20 @@ type Request struct {
 	Where string
 }
 
-// Submit checks a request and saves it. It needs no lease: a holder sees it within a second.
-// It returns the names of the tables.
-func (c *Coordinator) Submit(ctx context.Context, p *poller.Pipeline, request Request) ([]string, error) {
+// Submit checks a request and saves it, and returns the names of its tables. hiddenColumns names
+// those of the pipeline's columns that a rule hides.
+func (c *Coordinator) Submit(ctx context.Context, request Request, hiddenColumns func(state.Checkpoint) ([]string, error)) ([]string, error) {
 	request.Where = strings.TrimSpace(request.Where)
 	var list settings.TableList
 	if err := request.check(&list); err != nil {
 		return nil, err
 	}
-	ledger := poller.NewLedger(p.Store, c.Settings.Name)
-	current, err := ledger.Load(ctx)
+	client := statestore.New(c.Store, c.Settings.Name)
+	current, err := client.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(p.SettingsErr, current.CheckSettings(c.Settings)); err != nil {
+	if err := current.CheckSettings(c.Settings); err != nil {
 		return nil, err
 	}
 	tables, err := c.pick(&current, list)
@@ -60,8 +59,8 @@ func (c *Coordinator) Submit(ctx context.Context, p *poller.Pipeline, request Re
 		return nil, err
 	}
 	cipher, secret := state.NewCipher(c.Settings), false
-	if request.Where != "" {
-		hidden, err := p.HiddenColumns(ctx, current.Checkpoint)
+	if request.Where != "" && c.Settings.HasRules() {
+		hidden, err := hiddenColumns(current.Checkpoint)
 		if err != nil {
 			return nil, err
 		}
@@ -78,7 +77,7 @@ func (c *Coordinator) Submit(ctx context.Context, p *poller.Pipeline, request Re
 			return nil, err
 		}
 	}
-	_, err = ledger.Update(ctx, func(s *state.State) error {
+	_, err = client.Update(ctx, func(s *state.State) error {
 		if request.Action != Start && !slices.ContainsFunc(tables, func(t state.Table) bool { return s.Snapshot(t.ID) != nil }) {
 			return fmt.Errorf("%s has no unfinished snapshot to %s", wording.ListSome(names), request.Action)
 		}

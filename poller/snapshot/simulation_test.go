@@ -15,6 +15,7 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -107,11 +108,11 @@ func simulate(t *testing.T, seed uint64, r rules) (o outcome) {
 	return o
 }
 
-func (w *world) poll() (poller.Result, error) {
+func (w *world) poll() (pipeline.Result, error) {
 	p := &process{world: w}
-	return (&poller.Pipeline{
+	return (&pipeline.Pipeline{
 		Settings: simulated, Log: slog.New(slog.DiscardHandler), Source: source{p}, Stream: stream{p}, Store: store{p},
-		Snapshots: &snapshot.Coordinator{Settings: simulated, Source: source{p}, Workers: platform{p}},
+		Snapshots: &snapshot.Coordinator{Settings: simulated, Source: source{p}, Store: store{p}, Workers: platform{p}},
 	}).Poll(context.Background())
 }
 
@@ -128,7 +129,7 @@ func (w *world) finish(t *testing.T) {
 		}
 		p := &process{world: w}
 		resume := snapshot.Request{Action: snapshot.Resume, Tables: []string{"s.t"}}
-		_, _ = (&snapshot.Coordinator{Settings: simulated}).Submit(t.Context(), &poller.Pipeline{Store: store{p}}, resume) // It may be finished.
+		_, _ = (&snapshot.Coordinator{Settings: simulated, Store: store{p}}).Submit(t.Context(), resume, nil) // It may be finished.
 	}
 	t.Fatal("the pipeline did not catch up")
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
@@ -23,7 +22,7 @@ type window struct {
 	opening     Opening
 	number      uint64
 	opened, end time.Time
-	efforts     []*effort
+	tables      []*tableProgress
 
 	workers int
 	free    []int // slots
@@ -35,8 +34,8 @@ type window struct {
 	events    int64
 }
 
-// effort is one snapshot during a window. Its Ranges are those that wait for a worker.
-type effort struct {
+// tableProgress is one snapshot during a window. Its Ranges are those that wait for a worker.
+type tableProgress struct {
 	state.Snapshot
 	running int
 	// setAside holds the ranges that are not to be tried again in this window.
@@ -48,7 +47,7 @@ type effort struct {
 }
 
 type reply struct {
-	effort *effort
+	table  *tableProgress
 	task   task
 	answer answer
 	// early says that the task had most of the window.
@@ -69,18 +68,18 @@ func newWindow(c *Coordinator, opening Opening, number uint64, length time.Durat
 	}
 	for _, snapshot := range due {
 		snapshot.Ranges = slices.Clone(snapshot.Ranges)
-		w.efforts = append(w.efforts, &effort{Snapshot: snapshot})
+		w.tables = append(w.tables, &tableProgress{Snapshot: snapshot})
 	}
 	return w
 }
 
-func (e *effort) planned() bool { return e.Order != "" }
+func (e *tableProgress) planned() bool { return e.Order != "" }
 
-func (e *effort) finished() bool {
+func (e *tableProgress) finished() bool {
 	return e.planned() && e.running == 0 && len(e.Ranges)+len(e.setAside) == 0
 }
 
-func (w *window) work(ctx context.Context, run *poller.Run) {
+func (w *window) work(ctx context.Context, run Holder) {
 	giveUp := w.end.Add(state.WindowMargin)
 	if deadline, ok := ctx.Deadline(); ok && deadline.Add(answerTime).Before(giveUp) {
 		giveUp = deadline.Add(answerTime)
@@ -113,9 +112,9 @@ func (w *window) next() (reply, bool) {
 	if len(w.free) == 0 || left < length/3 {
 		return reply{}, false
 	}
-	var chosen *effort
+	var chosen *tableProgress
 	unfinished := 0
-	for _, e := range w.efforts {
+	for _, e := range w.tables {
 		if e.halted || e.finished() {
 			continue
 		}
@@ -145,7 +144,7 @@ func (w *window) next() (reply, bool) {
 	}
 	chosen.running++
 	chosen.served = true
-	return reply{effort: chosen, task: t, early: left > length*2/3}, true
+	return reply{table: chosen, task: t, early: left > length*2/3}, true
 }
 
 // invoke turns a lost answer into one that is not quiet.
@@ -163,8 +162,8 @@ func (w *window) invoke(ctx context.Context, t task) (a answer) {
 	return a
 }
 
-func (w *window) receive(r reply, run *poller.Run) {
-	e, a := r.effort, r.answer
+func (w *window) receive(r reply, run Holder) {
+	e, a := r.table, r.answer
 	e.running--
 	e.dividing = e.dividing && r.task.Parts == 1
 	w.events += a.Events

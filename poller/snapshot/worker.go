@@ -10,7 +10,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/shared/retry"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -83,7 +83,7 @@ func (c *chunk) run(ctx context.Context) error {
 	}
 	readCtx, cancel := c.until(ctx, -c.left()/8)
 	defer cancel()
-	current, err := poller.NewLedger(c.Store, c.Settings.Name).Load(readCtx)
+	current, err := statestore.New(c.Store, c.Settings.Name).Load(readCtx)
 	if err != nil {
 		return err
 	}
@@ -107,16 +107,17 @@ func (c *chunk) run(ctx context.Context) error {
 		return err
 	}
 	job.Table, _ = current.Table(current.Snapshots[i].Table)
-	job.Output = &poller.Output{Publisher: poller.NewPublisher(c.Stream, c.admit), Store: c.Store, Overflow: c.Overflow, Warn: c.warn}
+	publisher := poller.NewPublisher(c.Stream, c.admit)
+	job.Output = &poller.Output{Sink: publisher, SaveShape: poller.ShapeSaver(c.Store, c.Settings.Name), Overflow: c.Overflow, Warn: c.warn}
 	if !c.cipher.Enabled() && c.Settings.HasRules() {
 		job.Output.Compiled = func(table poller.Table) { c.hidden = table.Hidden(&c.Settings.Format) }
 	}
-	job.Output.Publisher.ShareLane()
-	job.Output.Publisher.Limit(float64(c.task.EventsPerSecond), float64(c.task.BytesPerSecond))
+	publisher.ShareLane()
+	publisher.Limit(float64(c.task.EventsPerSecond), float64(c.task.BytesPerSecond))
 
-	trail := &trail{publisher: job.Output.Publisher}
-	err = c.work(readCtx, job, trail)
-	publishErr := c.land(ctx, trail)
+	tracker := &keyTracker{publisher: publisher}
+	err = c.work(readCtx, job, tracker)
+	publishErr := c.land(ctx, tracker)
 	if errors.Is(err, ErrReordered) {
 		c.answer.Reordered = true
 		return nil
@@ -134,7 +135,7 @@ func (c *chunk) warn(message string) {
 	}
 }
 
-func (c *chunk) work(ctx context.Context, job Job, trail *trail) error {
+func (c *chunk) work(ctx context.Context, job Job, tracker *keyTracker) error {
 	table, err := c.Source.Open(ctx, job)
 	if err != nil {
 		return err
@@ -163,8 +164,8 @@ func (c *chunk) work(ctx context.Context, job Job, trail *trail) error {
 			return err
 		}
 	}
-	trail.through = r.Through
-	return c.read(ctx, table, *r, trail)
+	tracker.through = r.Through
+	return c.read(ctx, table, *r, tracker)
 }
 
 // divide answers with the parts of a range, unless they would be smaller than a chunk.
@@ -190,21 +191,16 @@ func (c *chunk) divide(ctx context.Context, table Table, r state.Range) (bool, e
 	return true, nil
 }
 
-func (c *chunk) read(ctx context.Context, table Table, r state.Range, trail *trail) (err error) {
-	limit, rate := c.Settings.ChunkRows, c.task.RowsPerSecond
-	if rate > 0 {
-		limit = min(limit, max(1, rate/10))
-	}
-	for began := time.Now(); ; {
-		if r.After, err = table.Read(ctx, r, limit, trail.row); err != nil {
+func (c *chunk) read(ctx context.Context, table Table, r state.Range, tracker *keyTracker) (err error) {
+	limit, limiter := RowLimiter(c.Settings.ChunkRows, c.task.RowsPerSecond)
+	for {
+		before := tracker.publisher.Published()
+		if r.After, err = table.Read(ctx, r, limit, tracker.row); err != nil {
 			return err
 		}
-		trail.reach(r.After)
-		if rate > 0 {
-			earned := time.Duration(trail.publisher.Published()) * time.Second / time.Duration(rate)
-			if err := retry.Sleep(ctx, earned-time.Since(began)); err != nil {
-				return err
-			}
+		tracker.reach(r.After)
+		if err := limiter(ctx, tracker.publisher.Published()-before); err != nil {
+			return err
 		}
 		if r.After == nil {
 			return nil
@@ -213,20 +209,20 @@ func (c *chunk) read(ctx context.Context, table Table, r state.Range, trail *tra
 }
 
 // land waits for what was read to be acknowledged, and answers with the key that this reaches.
-func (c *chunk) land(ctx context.Context, trail *trail) error {
+func (c *chunk) land(ctx context.Context, tracker *keyTracker) error {
 	flushCtx, cancel := c.until(ctx, 0)
 	defer cancel()
-	flushed := trail.publisher.Flush(flushCtx) == nil
+	flushed := tracker.publisher.Flush(flushCtx) == nil
 	stopCtx, cancel := c.until(ctx, landingTime)
 	defer cancel()
-	err := trail.publisher.Stop(stopCtx)
+	err := tracker.publisher.Stop(stopCtx)
 
-	progress := trail.publisher.Progress()
+	progress := tracker.publisher.Progress()
 	c.answer.Quiet, c.answer.Events = !progress.Doubtful, progress.Messages
-	if settled, ok := trail.settled(progress.Settled); ok {
+	if settled, ok := tracker.settled(progress.Settled); ok {
 		c.answer.Advanced, c.answer.Rows, c.answer.Rest = true, settled.rows, nil
 		if settled.key != nil {
-			c.answer.Rest = []state.Range{{After: settled.key, Through: trail.through}}
+			c.answer.Rest = []state.Range{{After: settled.key, Through: tracker.through}}
 		}
 	}
 	if errors.Is(err, errWindowOver) {

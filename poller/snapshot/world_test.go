@@ -103,7 +103,8 @@ type process struct {
 	dead   atomic.Bool
 	worker bool
 
-	run  *poller.Run
+	out  *poller.Output
+	run  poller.Checkpointer
 	read int
 }
 
@@ -199,14 +200,14 @@ func (s stream) Send(ctx context.Context, batch poller.Batch) error {
 
 func (stream) Close() error { return nil }
 
-func publish(ctx context.Context, publisher *poller.Publisher, e event) error {
+func publish(ctx context.Context, publisher poller.Sink, e event) error {
 	return publisher.Publish(ctx, &poller.Message{Key: []byte(strconv.Itoa(e.key)), Value: fmt.Append(nil, e.key, e.value), Position: []byte(e.position)})
 }
 
 type source struct{ *process }
 
-func (s source) Start(run *poller.Run, from state.Checkpoint) error {
-	s.run = run
+func (s source) Start(out *poller.Output, run poller.Checkpointer, from state.Checkpoint) error {
+	s.out, s.run = out, run
 	_, err := fmt.Sscanf(from.Position, "%08d", &s.read)
 	return err
 }
@@ -219,11 +220,11 @@ func (s source) Read(ctx context.Context) (bool, error) {
 	log := s.log
 	s.mu.Unlock()
 	for end := min(len(log), s.read+10); s.read < end; s.read++ {
-		if err := publish(ctx, s.run.Publisher, log[s.read]); err != nil {
+		if err := publish(ctx, s.out.Sink, log[s.read]); err != nil {
 			return false, err
 		}
 	}
-	s.run.Publisher.Mark([]byte(position(s.read, 0)))
+	s.run.Watermark([]byte(position(s.read, 0)))
 	return s.read == len(log), nil
 }
 
@@ -291,7 +292,7 @@ func (t table) Read(ctx context.Context, r state.Range, limit int, published fun
 	rows := t.query(r)
 	t.freeze()
 	for _, row := range rows[:min(limit, len(rows))] {
-		if err := publish(context.WithoutCancel(ctx), t.job.Output.Publisher, row); err != nil {
+		if err := publish(context.WithoutCancel(ctx), t.job.Output.Sink, row); err != nil {
 			return nil, err
 		}
 		published([][]byte{[]byte(text(row.key)[0])})

@@ -67,5 +67,5 @@ func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owne
 	return poller.Owner{Elsewhere: c.elsewhere(st)}, nil
 }
 
-// Mark implements poller.Provisioner. It leaves none, since no run resumes here without a state.
-func (s *Source) Mark(context.Context, poller.Mark) error { return nil }
+// SetMark implements poller.Provisioner. It leaves none, since no run resumes here without a state.
+func (s *Source) SetMark(context.Context, poller.Mark) error { return nil }

@@ -29,11 +29,12 @@ const (
 type reader struct {
 	*Source
 	*capture
-	run     *poller.Run
-	start   position
-	zone    string
-	span    int
-	encoder *envelope.Encoder
+	out         *poller.Output
+	checkpoints poller.Checkpointer
+	start       position
+	zone        string
+	span        int
+	encoder     *envelope.Encoder
 	// compiled is keyed by all that a layout is made from.
 	compiled map[string]*layout
 }
@@ -75,12 +76,12 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 
 func (r *reader) advance(to lsn) {
 	r.position = r.position.before(to)
-	r.run.Publisher.Mark(r.position.append(nil))
+	r.checkpoints.Watermark(r.position.append(nil))
 }
 
 func (r *reader) describe() {
 	described := r.checkpoint()
-	r.run.Describe(described.Tables, described.Source)
+	r.checkpoints.Describe(described.Tables, described.Source)
 }
 
 // prepare finds the next commits, and the instances that hold them.
@@ -102,7 +103,7 @@ func (r *reader) prepare(ctx context.Context) (st *status, err error) {
 	}
 	if !slices.Equal(earlier, r.tables) {
 		// A table's new instance must not be saved with a position that only its old one reaches.
-		if _, err := r.run.Commit(ctx); err != nil {
+		if _, err := r.checkpoints.Commit(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -117,16 +118,14 @@ func (r *reader) prepare(ctx context.Context) (st *status, err error) {
 func (r *reader) begin(ctx context.Context, st *status) error {
 	if direct := r.settings.DataQueryMode == "direct"; direct != r.Direct {
 		// The two modes order a transaction differently, so it is read again from its start, in a new epoch.
-		epoch, text := r.run.NextEpoch()
-		r.Direct, r.position = direct, position{epoch: text, place: place{commit: r.position.commit}}
-		if _, err := r.run.Update(ctx, func(s *state.State) error {
-			s.Checkpoint, s.Epoch = r.checkpoint(), epoch
-			return nil
+		if err := r.checkpoints.NewEpoch(ctx, func(epoch string) state.Checkpoint {
+			r.Direct, r.position = direct, position{epoch: epoch, place: place{commit: r.position.commit}}
+			return r.checkpoint()
 		}); err != nil {
 			return err
 		}
 	}
-	r.encoder = newEncoder(r.settings, st.database, &r.run.Output, r.run.State().Position)
+	r.encoder = newEncoder(r.settings, st.database, r.out, r.checkpoints.State().Position)
 	b := &batch{}
 	cat := loadCatalog(b, r.tableIDs())
 	if err := r.main.run(ctx, b); err != nil {
@@ -151,10 +150,10 @@ func (r *reader) advise(st *status, cat catalog) error {
 		}
 	}
 	if len(missing) > 0 {
-		r.run.Warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
+		r.out.Warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
 	}
 	if len(unmatched) > 0 {
-		r.run.Warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(unmatched, ", "))
+		r.out.Warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(unmatched, ", "))
 	}
 	for _, t := range r.tables {
 		now := st.byID[t.ID]
@@ -162,11 +161,11 @@ func (r *reader) advise(st *status, cat catalog) error {
 			continue
 		}
 		if !slices.Contains(wanted, now) {
-			r.run.Warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES does not have it: put it there or leave it out, and run `rowferry setup`", now))
+			r.out.Warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES does not have it: put it there or leave it out, and run `rowferry setup`", now))
 		}
-		warnOfUncaptured(r.settings, now.TableName, cat[t.ID], now.newest().lists, r.run.Warn)
+		warnOfUncaptured(r.settings, now.TableName, cat[t.ID], now.newest().lists, r.out.Warn)
 		if old := now.instances[0]; old.id != t.instanceID && owns(r.settings, now, old) {
-			r.run.Warn(fmt.Sprintf("the capture instance %s is no longer read: run `rowferry rollover %s` again to drop it", old.name, now))
+			r.out.Warn(fmt.Sprintf("the capture instance %s is no longer read: run `rowferry rollover %s` again to drop it", old.name, now))
 		}
 	}
 	return nil
@@ -194,7 +193,7 @@ func (r *reader) checkCapture(st *status) error {
 	reason := fmt.Sprintf("change data capture has written nothing for over %.0f minutes, though it marks even an idle database every five. "+
 		"Start SQL Server Agent and the capture job (sys.sp_cdc_start_job; after a failover, sys.sp_cdc_add_job), look into sys.dm_cdc_errors, and check that any replica keeps up", stallAge.Minutes())
 	if st.engine == azureDatabase { // It promises no such mark.
-		r.run.Warn(fmt.Sprintf("change data capture has written nothing for over %.0f minutes: if the tables have changed, look into sys.dm_cdc_errors", stallAge.Minutes()))
+		r.out.Warn(fmt.Sprintf("change data capture has written nothing for over %.0f minutes: if the tables have changed, look into sys.dm_cdc_errors", stallAge.Minutes()))
 		return nil
 	}
 	return &poller.StalledError{Reason: reason}
@@ -281,7 +280,7 @@ func (r *reader) defineFeeds(ctx context.Context, st *status, feeds []*feed) (er
 			return err
 		}
 		if r.compiled[made] = f.layout; f.instance == now.newest() {
-			warnOfUncaptured(r.settings, now.TableName, cat[ids[i]], func(c column) bool { return numbered(captured[i], c.number) >= 0 }, r.run.Warn)
+			warnOfUncaptured(r.settings, now.TableName, cat[ids[i]], func(c column) bool { return numbered(captured[i], c.number) >= 0 }, r.out.Warn)
 		}
 	}
 	return nil

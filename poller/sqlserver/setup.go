@@ -86,7 +86,7 @@ func (p *plan) checkRights(ctx context.Context, db *session) error {
 	return fmt.Errorf("the database user %s may not change what is captured: set ROWFERRY_ADMIN_SOURCE to a member of %s, or have a DBA run what `rowferry setup --print` shows", p.user, role)
 }
 
-// checkEvents fails on a setting that cannot be applied to the tables, or a topic that has no stream.
+// checkEvents fails on a setting that cannot be applied to the tables.
 func (p *plan) checkEvents(ctx context.Context, c *capture, out *poller.Output) error {
 	trial, encoder := &capture{details: c.details}, newEncoder(p.settings, p.database, out, "")
 	for _, table := range p.wanted {
@@ -98,11 +98,7 @@ func (p *plan) checkEvents(ctx context.Context, c *capture, out *poller.Output) 
 	for _, t := range trial.tables {
 		// There may be no instance yet, so the table's own columns stand for the captured ones.
 		now := p.catalog[t.ID]
-		l, err := trial.compile(p.settings, encoder, &t, t.TableName, now, slices.Clone(now.columns))
-		if err == nil && !l.table.Routed() {
-			err = out.Publisher.Check(ctx, l.table.Topic)
-		}
-		if err != nil {
+		if _, err := trial.compile(p.settings, encoder, &t, t.TableName, now, slices.Clone(now.columns)); err != nil {
 			return err
 		}
 	}

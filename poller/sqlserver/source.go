@@ -54,12 +54,12 @@ func newEncoder(s *settings.Settings, database string, out *poller.Output, from 
 }
 
 // Start implements poller.Source.
-func (s *Source) Start(run *poller.Run, from state.Checkpoint) error {
+func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from state.Checkpoint) error {
 	captured, err := parseCheckpoint(from)
 	if err != nil {
 		return err
 	}
-	s.reader = &reader{Source: s, run: run, capture: captured, start: captured.position, span: firstSpan, compiled: map[string]*layout{}}
+	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, capture: captured, start: captured.position, span: firstSpan, compiled: map[string]*layout{}}
 	return nil
 }
 

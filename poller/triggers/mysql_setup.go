@@ -237,11 +237,7 @@ func (m *mysqlEngine) checkEvents(ctx context.Context, c *capture, l *listing, o
 		if err := cat.checkStillHidden(table, encoder); err != nil {
 			return err
 		}
-		compiled, err := encoder.Compile(cat.define(m.settings, captured, &table.mysqlLayout))
-		if err == nil && !compiled.Routed() {
-			err = out.Publisher.Check(ctx, compiled.Topic)
-		}
-		if err != nil {
+		if _, err := encoder.Compile(cat.define(m.settings, captured, &table.mysqlLayout)); err != nil {
 			return err
 		}
 		names = append(names, captured.TableName)

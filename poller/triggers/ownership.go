@@ -83,8 +83,8 @@ func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owne
 	return c.owner(log), nil
 }
 
-// Mark implements poller.Provisioner. It needs only the poller's rights.
-func (s *Source) Mark(ctx context.Context, mark poller.Mark) error {
+// SetMark implements poller.Provisioner. It needs only the poller's rights.
+func (s *Source) SetMark(ctx context.Context, mark poller.Mark) error {
 	if err := s.db.setMark(ctx, mark.String()); err != nil {
 		return fmt.Errorf("marking the trigger log %s: %w", logName(s.settings), err)
 	}

@@ -17,8 +17,9 @@ import (
 type reader struct {
 	*Source
 	*capture
-	run   *poller.Run
-	start string
+	out         *poller.Output
+	checkpoints poller.Checkpointer
+	start       string
 
 	log     *logState
 	encoder *envelope.Encoder
@@ -70,9 +71,9 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 
 // makeRoom keeps the batches that wait for a checkpoint few, since each scan passes over them.
 func (r *reader) makeRoom(ctx context.Context) (err error) {
-	saved := r.run.State().Position
+	saved := r.checkpoints.State().Position
 	if r.log != nil && crowded(r.log.Batches) {
-		if saved, err = r.run.Commit(ctx); err != nil {
+		if saved, err = r.checkpoints.Commit(ctx); err != nil {
 			return err
 		}
 	}
@@ -144,11 +145,11 @@ func (r *reader) inspect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := r.reconcile(l, r.log, r.settings, r.run.Warn); err != nil {
+	if err := r.reconcile(l, r.log, r.settings, r.out.Warn); err != nil {
 		return err
 	}
 	if r.encoder == nil {
-		r.encoder = r.db.newEncoder(r.log.Database, &r.run.Output, r.start)
+		r.encoder = r.db.newEncoder(r.log.Database, r.out, r.start)
 	}
 	changed := false
 	if r.log.Last >= r.position.batch || r.encoder.HasRules() && r.byID == nil {
@@ -173,11 +174,11 @@ func (r *reader) inspect(ctx context.Context) error {
 
 func (r *reader) save() {
 	checkpoint := r.checkpoint()
-	r.run.Describe(checkpoint.Tables, checkpoint.Source)
+	r.checkpoints.Describe(checkpoint.Tables, checkpoint.Source)
 }
 
 func (r *reader) publishBatch(ctx context.Context, b batch) error {
-	defer func() { r.run.Publisher.Mark(r.position.append(nil)) }()
+	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
 	var left []span
 	for _, s := range b.Spans {
 		if s[0] = max(s[0], r.position.step); s[0] <= s[1] {
@@ -247,14 +248,14 @@ func (r *reader) excuse(t *target, err error) error {
 	if r.entry.id > parseBarrier(t.Barrier).id {
 		return &poller.GapError{Reason: reason, Tables: []string{t.ID}}
 	}
-	r.run.Warn(reason + ". It is older than the table's present capture, and is left out")
+	r.out.Warn(reason + ". It is older than the table's present capture, and is left out")
 	return nil
 }
 
 // compile first waits for the table's earlier events, since a row may get another key and so another place in the stream.
 func (r *reader) compile(ctx context.Context, t *target) (err error) {
 	if t.compiled != nil {
-		if err := r.run.Publisher.Flush(ctx); err != nil {
+		if err := r.out.Sink.Flush(ctx); err != nil {
 			return err
 		}
 	}
@@ -280,7 +281,7 @@ func (r *reader) liftBarriers(ctx context.Context, running []uint32, reached uin
 		if table.Barrier == "" || !parseBarrier(table.Barrier).passed(running, reached) {
 			continue
 		}
-		if _, err := r.run.Commit(ctx); err != nil {
+		if _, err := r.checkpoints.Commit(ctx); err != nil {
 			return err
 		}
 		r.tables[i].Barrier = ""

@@ -73,10 +73,10 @@ func logName(s *settings.Settings) string {
 func shortHash(text string) string { return fmt.Sprintf("%08x", uint32(xxhash.Sum64String(text))) }
 
 // Start implements poller.Source.
-func (s *Source) Start(run *poller.Run, from state.Checkpoint) error {
+func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from state.Checkpoint) error {
 	c, err := parseCheckpoint(from)
 	if err == nil {
-		s.reader = &reader{Source: s, capture: c, run: run, start: from.Position}
+		s.reader = &reader{Source: s, capture: c, out: out, checkpoints: checkpoints, start: from.Position}
 	}
 	return err
 }

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 )
 
 // advise sees to the changes of shape after which rows may differ from the source's, though no event says so.
@@ -57,11 +57,11 @@ func (c *catalog) refill(ctx context.Context, t *table, position string) error {
 	if c.settings.Snapshot == "never" {
 		return errors.New("ROWFERRY_SNAPSHOT is never")
 	}
-	ledger := poller.NewLedger(c.store, c.settings.Name)
-	if _, err := ledger.Load(ctx); err != nil {
+	client := statestore.New(c.store, c.settings.Name)
+	if _, err := client.Load(ctx); err != nil {
 		return err
 	}
-	_, err = ledger.Update(ctx, func(s *state.State) error {
+	_, err = client.Update(ctx, func(s *state.State) error {
 		i := slices.IndexFunc(s.Tables, func(captured state.Table) bool { return captured.TableName == t.source })
 		if i < 0 {
 			return errors.New("no table of that name is captured")

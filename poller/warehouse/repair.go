@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 )
 
 // repairMark ends the position of a repaired row. That lies above the position before the mark, and below every later one.
@@ -18,7 +18,7 @@ func (c *comparison) repairBase(ctx context.Context) (string, error) {
 	if c.t.Floor = notes[FloorNote]; err != nil || !c.Repair {
 		return "", err
 	}
-	current, err := poller.NewLedger(c.Store, c.Settings.Name).Load(ctx)
+	current, err := statestore.New(c.Store, c.Settings.Name).Load(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -19,7 +19,8 @@ import (
 // and conversions as its events. It is the stream and the store of that snapshot.
 type sourceTable struct {
 	*Verifier
-	job snapshot.Job
+	job       snapshot.Job
+	publisher *poller.Publisher
 	// chunks are the ranges of the last whole reading.
 	chunks []state.Range
 
@@ -36,20 +37,21 @@ func newSourceTable(v *Verifier, checkpoint state.Checkpoint, table state.Table,
 	s.decoder = decoder{settings: v.Settings, engine: v.Engine, store: s, layouts: map[string]*layout{}}
 	s.job = snapshot.Job{
 		Opening: snapshot.Opening{Position: checkpoint.Position}, Checkpoint: checkpoint, Table: table,
-		Output: &poller.Output{Store: s, Warn: warn},
+		Output: &poller.Output{SaveShape: poller.ShapeSaver(s, v.Settings.Name), Warn: warn},
 	}
 	return s
 }
 
 // with opens the table, on a connection that lasts for one reading.
 func (s *sourceTable) with(ctx context.Context, use func(snapshot.Table) error) error {
-	s.job.Output.Publisher = poller.NewPublisher(s, func(context.Context) error { return nil })
+	s.publisher = poller.NewPublisher(s, func(context.Context) error { return nil })
+	s.job.Output.Sink = s.publisher
 	table, err := s.Source.Open(ctx, s.job)
 	if err == nil {
 		err = use(table)
 		table.Close()
 	}
-	if err = cmp.Or(err, s.job.Output.Publisher.Stop(ctx)); err != nil {
+	if err = cmp.Or(err, s.publisher.Stop(ctx)); err != nil {
 		return fmt.Errorf("reading %s: %w", s.job.Table, err)
 	}
 	return nil
@@ -57,13 +59,13 @@ func (s *sourceTable) with(ctx context.Context, use func(snapshot.Table) error) 
 
 // chunk reads about limit rows from the start of a range, no faster than a snapshot may.
 func (s *sourceTable) chunk(ctx context.Context, table snapshot.Table, r state.Range, limit int, visit func(values [][]byte)) (reached []string, err error) {
-	began, before, rate := time.Now(), s.job.Output.Publisher.Published(), s.Settings.SnapshotRowsPerSecond
+	began, before, rate := time.Now(), s.publisher.Published(), s.Settings.SnapshotRowsPerSecond
 	s.visit = visit
 	if reached, err = table.Read(ctx, r, limit, func([][]byte) {}); err == nil {
-		err = s.job.Output.Publisher.Flush(ctx)
+		err = s.publisher.Flush(ctx)
 	}
 	if err == nil && rate > 0 {
-		err = retry.Sleep(ctx, time.Duration(s.job.Output.Publisher.Published()-before)*time.Second/time.Duration(rate)-time.Since(began))
+		err = retry.Sleep(ctx, time.Duration(s.publisher.Published()-before)*time.Second/time.Duration(rate)-time.Since(began))
 	}
 	return reached, err
 }

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -33,7 +33,7 @@ type sweeper struct {
 
 // refresh learns which snapshots have finished.
 func (s *sweeper) refresh(ctx context.Context) (err error) {
-	if s.state, err = poller.NewLedger(s.store, s.settings.Name).Load(ctx); err != nil {
+	if s.state, err = statestore.New(s.store, s.settings.Name).Load(ctx); err != nil {
 		return err
 	}
 	stage := fmt.Sprint(s.state.Windows, len(s.state.Tables))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -59,7 +60,7 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	w := &warnings{log: v.Log, all: []string{}}
 	result.Tables = []string{}
 	defer func() { result.Warnings = w.all }()
-	current, err := poller.NewLedger(v.Store, v.Settings.Name).Load(ctx)
+	current, err := statestore.New(v.Store, v.Settings.Name).Load(ctx)
 	if err != nil {
 		return result, err
 	}

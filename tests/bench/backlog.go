@@ -71,7 +71,7 @@ func (b *bench) backlog(ctx context.Context, w workload) error {
 	if _, err := db.Pool.Exec(ctx, w.schema); err != nil {
 		return err
 	}
-	pipelines := make([]*pipeline, *repeats)
+	pipelines := make([]*trial, *repeats)
 	for i := range pipelines {
 		name := fmt.Sprint("backlog_", i)
 		if pipelines[i], err = b.newPipeline(ctx, db, name, "STREAM=file://"+b.Dir+"/"+name+"/events.jsonl"); err != nil {

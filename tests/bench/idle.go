@@ -59,7 +59,7 @@ func (b *bench) idle(ctx context.Context) error {
 }
 
 // warmRuns times the polls of one process by the gaps between them.
-func (p *pipeline) warmRuns(ctx context.Context, db *testbed.Database) (milliseconds []float64, _ error) {
+func (p *trial) warmRuns(ctx context.Context, db *testbed.Database) (milliseconds []float64, _ error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func (p *pipeline) warmRuns(ctx context.Context, db *testbed.Database) (millisec
 }
 
 // countRoundTrips counts the times that the server speaks after the client has.
-func (p *pipeline) countRoundTrips(ctx context.Context, db *testbed.Database) (trips int, _ error) {
+func (p *trial) countRoundTrips(ctx context.Context, db *testbed.Database) (trips int, _ error) {
 	source, err := url.Parse(db.URL)
 	if err != nil {
 		return 0, err

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/rig"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -80,15 +80,15 @@ func (b *bench) report(name string, value, limit float64) {
 	fmt.Printf("  %-48s %9.2f  %s\n", name, value, verdict)
 }
 
-// pipeline is one in a folder of its own, with a file for each table.
-type pipeline struct {
+// trial is one in a folder of its own, with a file for each table.
+type trial struct {
 	*bench
 	name, dir string
 	variables []string
 }
 
-func (b *bench) newPipeline(ctx context.Context, db *testbed.Database, name string, settings ...string) (*pipeline, error) {
-	p := &pipeline{bench: b, name: name, dir: filepath.Join(b.Dir, name)}
+func (b *bench) newPipeline(ctx context.Context, db *testbed.Database, name string, settings ...string) (*trial, error) {
+	p := &trial{bench: b, name: name, dir: filepath.Join(b.Dir, name)}
 	for _, setting := range append([]string{
 		"NAME=" + name, "SOURCE=" + db.URL, "TABLES=public.*", "SNAPSHOT=never",
 		"STREAM=file://" + p.dir + "/{topic}.jsonl", "STATE=file://" + p.dir + "/state",
@@ -99,17 +99,17 @@ func (b *bench) newPipeline(ctx context.Context, db *testbed.Database, name stri
 	return p, err
 }
 
-func (p *pipeline) file(table string) string {
+func (p *trial) file(table string) string {
 	return filepath.Join(p.dir, p.name+".public."+table+".jsonl")
 }
 
 // measurement is of one command.
 type measurement struct {
-	poller.Result
+	pipeline.Result
 	seconds, processorSeconds, serverSeconds, mebibytes float64
 }
 
-func (p *pipeline) run(ctx context.Context, args ...string) (m measurement, err error) {
+func (p *trial) run(ctx context.Context, args ...string) (m measurement, err error) {
 	command := p.Command(ctx, p.variables, args...)
 	settleDisk()
 	serverBefore, began := p.endedServerSeconds(), time.Now()
@@ -125,7 +125,7 @@ func (p *pipeline) run(ctx context.Context, args ...string) (m measurement, err 
 	return m, err
 }
 
-func (p *pipeline) remove(ctx context.Context) error {
+func (p *trial) remove(ctx context.Context) error {
 	if _, err := p.run(ctx, "teardown"); err != nil {
 		return err
 	}

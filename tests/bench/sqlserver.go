@@ -66,7 +66,7 @@ func (b *bench) sqlServer(ctx context.Context) error {
 		EXEC sys.sp_cdc_enable_db; EXEC sys.sp_cdc_enable_table 'dbo', 'orders', @role_name = NULL`); err != nil {
 		return err
 	}
-	pipelines := make([]*pipeline, *repeats)
+	pipelines := make([]*trial, *repeats)
 	for i := range pipelines {
 		if pipelines[i], err = b.newPipeline(ctx, &testbed.Database{URL: url}, fmt.Sprint("sqlserver_", i), "TABLES=dbo.orders"); err != nil {
 			return err

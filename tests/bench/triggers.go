@@ -121,7 +121,7 @@ func (b *bench) triggersOn(ctx context.Context, s triggerSource) error {
 }
 
 // publish runs a command that must publish so many events, and then removes them.
-func (p *pipeline) publish(ctx context.Context, events int, args ...string) (measurement, error) {
+func (p *trial) publish(ctx context.Context, events int, args ...string) (measurement, error) {
 	m, err := p.run(ctx, args...)
 	if err != nil {
 		return m, err
@@ -138,7 +138,7 @@ func (p *pipeline) publish(ctx context.Context, events int, args ...string) (mea
 	return m, nil
 }
 
-func (p *pipeline) writeCost(ctx context.Context, table string) error {
+func (p *trial) writeCost(ctx context.Context, table string) error {
 	output, err := rig.Output(p.Command(ctx, p.variables, "write-cost", table, "--rows", "20000"))
 	if err != nil {
 		return err

@@ -156,7 +156,7 @@ func copyAndMerge(ctx context.Context, db *testbed.Database, path string) (float
 }
 
 // verify must find nothing, and then exactly one changed, one missing and one extra row.
-func (p *pipeline) verify(ctx context.Context, mart *testbed.Database) error {
+func (p *trial) verify(ctx context.Context, mart *testbed.Database) error {
 	args := []string{"verify", "--wait", "0s", "--warehouse", mart.URL}
 	equal, err := p.run(ctx, args...)
 	if err != nil {

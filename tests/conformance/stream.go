@@ -266,7 +266,7 @@ func progressStaysBehindAnUnacknowledgedOne(t *streamTest) {
 	t.Inject(StreamFaults{Refuse: func(value []byte) bool { return numberOf(value) == stuck }})
 	publisher := t.newPublisher(nil)
 	t.publish(publisher, t.messages)
-	publisher.Mark(position(len(t.messages)))
+	publisher.Watermark(position(len(t.messages)))
 	impatient, cancel := context.WithCancel(t.Context())
 	cancel()
 	if publisher.Flush(impatient) == nil {

@@ -93,7 +93,7 @@ func (t *streamTest) finish(publisher *poller.Publisher, messages []*poller.Mess
 	t.Helper()
 	t.publish(publisher, messages)
 	end := position(len(t.messages))
-	publisher.Mark(end)
+	publisher.Watermark(end)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	testbed.Must(t, publisher.Flush(ctx))

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/sourcesuite"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
@@ -36,7 +36,7 @@ func deploy(t *testing.T, p *harness.Pipeline, function string, variables ...str
 }
 
 // post has the status 0 if the instance was killed.
-func post(service *testbed.Service, body string) (status int, answer string, result poller.Result) {
+func post(service *testbed.Service, body string) (status int, answer string, result pipeline.Result) {
 	response, err := http.Post(service.URL, "application/json", strings.NewReader(body)) //nolint:noctx // The service ends with the test.
 	if err != nil {
 		return 0, err.Error(), result

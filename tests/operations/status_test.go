@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -31,7 +31,7 @@ func TestStatusShowsWhereThePipelineStands(t *testing.T) {
 	}
 	p.Must("poll")
 	s := p.Status()
-	want := poller.TableStatus{Table: "public.t", Creates: 1, Updates: 2, Deletes: 3, SnapshotRows: 5}
+	want := pipeline.TableStatus{Table: "public.t", Creates: 1, Updates: 2, Deletes: 3, SnapshotRows: 5}
 	if s.State != "ok" || *s.LagBytes > 1e6 || s.LastRun.Events != 6 || s.Lease != nil || s.Tables[0] != want {
 		t.Errorf("%+v", s)
 	}
@@ -62,7 +62,7 @@ func TestStatusCanWatch(t *testing.T) {
 	testbed.Must(t, err)
 	testbed.Must(t, command.Start())
 	p.Must("pause")
-	for lines, s := json.NewDecoder(output), (poller.Status{}); s.State != "paused"; {
+	for lines, s := json.NewDecoder(output), (pipeline.Status{}); s.State != "paused"; {
 		testbed.Must(t, lines.Decode(&s))
 	}
 	testbed.Must(t, command.Process.Signal(syscall.SIGINT))

@@ -20,13 +20,13 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/store/dynamodb"
 	"github.com/rowferry/rowferry/infra/stream/kinesis"
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
-const pipeline = "shop_orders"
+const pipelineName = "shop_orders"
 
 // deployment is the AWS module in front of moto, with the packaged binary and a real database.
 type deployment struct {
@@ -75,7 +75,7 @@ func (d *deployment) capture(tables ...string) {
 	d.Write("terraform.tfvars.json", string(text))
 }
 
-func (d *deployment) call(t *testing.T, function, payload string) (result poller.Result) {
+func (d *deployment) call(t *testing.T, function, payload string) (result pipeline.Result) {
 	t.Helper()
 	answer, err := d.invoke("shop-orders-"+function, []byte(payload))
 	testbed.Must(t, err)
@@ -121,7 +121,7 @@ func TestTheAWSModuleFromApplyToTeardown(t *testing.T) {
 	d.capture("public.orders")
 	d.Must(".", "terraform", apply...)
 	d.Must(".", "terraform", "plan", "-detailed-exitcode")
-	if slots := d.slots(t); !slices.Equal(slots, []string{pipeline}) {
+	if slots := d.slots(t); !slices.Equal(slots, []string{pipelineName}) {
 		t.Fatalf("the slots are %v", slots)
 	}
 	if state := read(t, d.Dir, "terraform.tfstate"); bytes.Contains(state, []byte("readers-password")) || bytes.Contains(state, []byte(d.db.Server.Password)) {
@@ -132,7 +132,7 @@ func TestTheAWSModuleFromApplyToTeardown(t *testing.T) {
 		testbed.Must(t, err)
 		checkVariables(t, c.Environment.Variables)
 	}
-	checkCloudWatchMetrics(t, d.Dir, pipeline)
+	checkCloudWatchMetrics(t, d.Dir, pipelineName)
 
 	t.Log("rows reach the stream, the bucket and the table that the module made")
 	d.drain(t)
@@ -143,10 +143,10 @@ func TestTheAWSModuleFromApplyToTeardown(t *testing.T) {
 	if got := d.drain(t); got != moved {
 		t.Errorf("the stream has %s", got)
 	}
-	_, err := dynamodb.New(d.config, "shop-state").Get(t.Context(), pipeline)
+	_, err := dynamodb.New(d.config, "shop-state").Get(t.Context(), pipelineName)
 	testbed.Must(t, err)
 	for _, metric := range []string{"events", "lag_seconds", "retained_bytes", "warnings"} {
-		if !slices.Contains(cloudWatchSeries(d.log), "rowferry "+metric+" pipeline "+pipeline) {
+		if !slices.Contains(cloudWatchSeries(d.log), "rowferry "+metric+" pipeline "+pipelineName) {
 			t.Errorf("no poll emitted %s", metric)
 		}
 	}

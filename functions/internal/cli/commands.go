@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 )
 
 // shortCommands end within a budget or so. The admin function has them too.
@@ -69,7 +69,7 @@ the checkpoint, and prints one JSON object. If another run holds the lease, it i
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var allowed poller.Recovery
+	var allowed pipeline.Recovery
 	command := &cobra.Command{
 		Use:   "recover",
 		Short: "Go on after a gap, with new snapshots",

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -43,7 +43,7 @@ nothing. It exits with 1 on a fault, and with 0 on mere advice.`,
 	return command
 }
 
-func describeDiagnosis(d poller.Diagnosis) string {
+func describeDiagnosis(d pipeline.Diagnosis) string {
 	if len(d.Findings) == 0 {
 		return "Nothing is wrong with the source, the stream or the store.\n"
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
@@ -95,7 +95,7 @@ func (a *app) action(work func(ctx context.Context, in *invocation.Invocation, a
 }
 
 // conclude reports a result, also that of a run which began and failed: it may have published events.
-func (a *app) conclude(result poller.Result, err error) error {
+func (a *app) conclude(result pipeline.Result, err error) error {
 	if err != nil {
 		result.Error = err.Error()
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
@@ -24,7 +24,7 @@ func showProgress(ctx context.Context, in *invocation.Invocation) (stop func()) 
 		defer func() { _ = bar.Clear() }()
 		for retry.Sleep(ctx, 250*time.Millisecond) == nil {
 			saved, _ := in.Peek(ctx) // The work itself reports a store that is down.
-			var total poller.SnapshotProgress
+			var total pipeline.SnapshotProgress
 			for _, s := range saved.Snapshots {
 				if s.Status == "running" {
 					total.Rows, total.EstimatedRows = total.Rows+s.Rows, total.EstimatedRows+max(s.EstimatedRows, s.Rows)

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -61,7 +61,7 @@ func (a *app) statusCommand() *cobra.Command {
 	return command
 }
 
-func describeStatus(s poller.Status) string {
+func describeStatus(s pipeline.Status) string {
 	var text strings.Builder
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	line := func(cells ...string) {
@@ -113,7 +113,7 @@ func describeStatus(s poller.Status) string {
 	return text.String()
 }
 
-func describeSnapshot(s *poller.SnapshotProgress) string {
+func describeSnapshot(s *pipeline.SnapshotProgress) string {
 	switch {
 	case s == nil:
 		return "-"

@@ -13,7 +13,7 @@ import (
 	"github.com/rowferry/rowferry/functions/internal/connect"
 	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/functions/internal/invocation"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/shared/telemetry"
@@ -39,17 +39,17 @@ func New(metrics func(pipeline string, sample telemetry.Sample) []byte) Function
 func (f Functions) Invoke(ctx context.Context, function string, payload []byte) (_ []byte, err error) {
 	var answer any
 	// The settings may be unreadable, and that failure needs its pipeline's name too.
-	pipeline := cmp.Or(os.Getenv(settings.Prefix+"NAME"), "rowferry")
+	name := cmp.Or(os.Getenv(settings.Prefix+"NAME"), "rowferry")
 	if function == "poll" {
 		defer func() {
-			if result, ended := answer.(poller.Result); ended || err != nil { // A panic is no run that ended.
-				_, _ = os.Stdout.Write(f.Metrics(pipeline, invocation.Measure(result, err)))
+			if result, ended := answer.(pipeline.Result); ended || err != nil { // A panic is no run that ended.
+				_, _ = os.Stdout.Write(f.Metrics(name, invocation.Measure(result, err)))
 			}
 		}()
 	}
 	in, err := invocation.New(f.Host, nil)
 	if err != nil {
-		telemetry.NewLogger("error", "auto").Error("failed", "pipeline", pipeline, "function", function, "error", err)
+		telemetry.NewLogger("error", "auto").Error("failed", "pipeline", name, "function", function, "error", err)
 		return nil, err
 	}
 	switch function {
@@ -65,7 +65,7 @@ func (f Functions) Invoke(ctx context.Context, function string, payload []byte) 
 		err = settings.Errorf("there is no function %q: name one of %s as the handler", function, strings.Join(functions, ", "))
 	}
 	log := in.Log.With("function", function)
-	if result, ok := answer.(poller.Result); ok {
+	if result, ok := answer.(pipeline.Result); ok {
 		log = log.With("events", result.Events, "caught_up", result.CaughtUp, "position", result.Position, "skipped", result.Skipped, "duration_ms", result.DurationMs)
 	}
 	if err != nil {
@@ -76,13 +76,13 @@ func (f Functions) Invoke(ctx context.Context, function string, payload []byte) 
 	return json.Marshal(answer)
 }
 
-func snapshotFunction(ctx context.Context, in *invocation.Invocation, payload []byte) (poller.Result, error) {
+func snapshotFunction(ctx context.Context, in *invocation.Invocation, payload []byte) (pipeline.Result, error) {
 	request := struct {
 		Table, Where string
 		Action       snapshot.Action
 	}{Action: snapshot.Start}
 	if err := decodePayload(payload, &request, `{"table": "public.orders"}, with an optional "where" or "action"`); err != nil {
-		return poller.Result{}, err
+		return pipeline.Result{}, err
 	}
 	return in.Snapshot(ctx, snapshot.Request{Action: request.Action, Tables: []string{request.Table}, Where: request.Where}, false)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -16,28 +16,28 @@ func (in *Invocation) requireTables() error {
 	return nil
 }
 
-func (in *Invocation) withTables(ctx context.Context, use func(*adapters) (poller.Result, error)) (poller.Result, error) {
-	return with(ctx, in, func(p *adapters) (poller.Result, error) {
+func (in *Invocation) withTables(ctx context.Context, use func(*adapters) (pipeline.Result, error)) (pipeline.Result, error) {
+	return with(ctx, in, func(p *adapters) (pipeline.Result, error) {
 		if err := in.requireTables(); err != nil {
-			return poller.Result{}, err
+			return pipeline.Result{}, err
 		}
 		return use(p)
 	})
 }
 
 // Poll is one scheduled run.
-func (in *Invocation) Poll(ctx context.Context) (poller.Result, error) {
-	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Poll(ctx) })
+func (in *Invocation) Poll(ctx context.Context) (pipeline.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) { return p.Poll(ctx) })
 }
 
 // Peek reports the position and the unfinished snapshots.
-func (in *Invocation) Peek(ctx context.Context) (poller.Result, error) {
-	return with(ctx, in, func(p *adapters) (poller.Result, error) { return p.Peek(ctx) })
+func (in *Invocation) Peek(ctx context.Context) (pipeline.Result, error) {
+	return with(ctx, in, func(p *adapters) (pipeline.Result, error) { return p.Peek(ctx) })
 }
 
 // Setup creates the pipeline, or brings it in line with the settings.
-func (in *Invocation) Setup(ctx context.Context) (poller.Result, error) {
-	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Setup(ctx) })
+func (in *Invocation) Setup(ctx context.Context) (pipeline.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) { return p.Setup(ctx) })
 }
 
 // Script returns the SQL that a DBA runs before Setup.
@@ -54,30 +54,30 @@ func (in *Invocation) Script(ctx context.Context) (string, error) {
 }
 
 // Recover goes on after a gap.
-func (in *Invocation) Recover(ctx context.Context, allowed poller.Recovery) (poller.Result, error) {
-	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Recover(ctx, allowed) })
+func (in *Invocation) Recover(ctx context.Context, allowed pipeline.Recovery) (pipeline.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) { return p.Recover(ctx, allowed) })
 }
 
 // Teardown removes the pipeline.
-func (in *Invocation) Teardown(ctx context.Context, dropAdopted bool) (poller.Result, error) {
-	return with(ctx, in, func(p *adapters) (poller.Result, error) {
+func (in *Invocation) Teardown(ctx context.Context, dropAdopted bool) (pipeline.Result, error) {
+	return with(ctx, in, func(p *adapters) (pipeline.Result, error) {
 		result, err := p.Teardown(ctx, dropAdopted)
 		if err != nil {
 			return result, err
 		}
-		return result, errors.Join(snapshot.Forget(ctx, p.Store, in.Settings.Name), poller.UnpinLanes(ctx, p.Store, in.Settings.Name))
+		return result, errors.Join(snapshot.Forget(ctx, p.Store, in.Settings.Name), pipeline.UnpinLanes(ctx, p.Store, in.Settings.Name))
 	})
 }
 
 // SetupFrom creates a pipeline that starts at one of SQL Server's commit LSNs, with no snapshot.
-func (in *Invocation) SetupFrom(ctx context.Context, commit string) (poller.Result, error) {
-	return in.withTables(ctx, func(p *adapters) (poller.Result, error) {
+func (in *Invocation) SetupFrom(ctx context.Context, commit string) (pipeline.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) {
 		source, ok := p.Source.(interface{ BeginAt(commit string) error })
 		if !ok {
-			return poller.Result{}, settings.Errorf("--from-lsn is for SQL Server's change data capture: leave it out")
+			return pipeline.Result{}, settings.Errorf("--from-lsn is for SQL Server's change data capture: leave it out")
 		}
 		if err := source.BeginAt(commit); err != nil {
-			return poller.Result{}, err
+			return pipeline.Result{}, err
 		}
 		p.Settings.Snapshot = "never"
 		return p.Setup(ctx)
@@ -85,6 +85,6 @@ func (in *Invocation) SetupFrom(ctx context.Context, commit string) (poller.Resu
 }
 
 // Rollover brings the capture of some tables in line with their columns.
-func (in *Invocation) Rollover(ctx context.Context, tables string, dropAdopted bool) (poller.Result, error) {
-	return in.withTables(ctx, func(p *adapters) (poller.Result, error) { return p.Rollover(ctx, tables, dropAdopted) })
+func (in *Invocation) Rollover(ctx context.Context, tables string, dropAdopted bool) (pipeline.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) { return p.Rollover(ctx, tables, dropAdopted) })
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/shared/telemetry"
@@ -48,9 +49,8 @@ func New(h *host.Host, overrides map[string]string) (*Invocation, error) {
 
 // adapters are those of one command.
 type adapters struct {
-	*poller.Pipeline
-	coordinator *snapshot.Coordinator
-	worker      *snapshot.Worker
+	*pipeline.Pipeline
+	worker *snapshot.Worker
 }
 
 // with opens the adapters anew, so that nothing of a failed run reaches a warm one.
@@ -60,7 +60,7 @@ func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, er
 	if err != nil {
 		return result, err
 	}
-	p := &poller.Pipeline{Settings: in.Settings, Log: in.Log, Source: source, SettingsErr: saltErr}
+	p := &pipeline.Pipeline{Settings: in.Settings, Log: in.Log, Source: source, SettingsErr: saltErr}
 	if p.Stream, err = in.openStream(ctx); err != nil {
 		return result, err
 	}
@@ -70,7 +70,7 @@ func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, er
 	}
 	defer func() { err = errors.Join(err, p.Store.Close()) }()
 	if in.Settings.Stream.Scheme != "file" {
-		p.Stream = poller.PinLanes(p.Stream, p.Store, in.Settings.Name)
+		p.Stream = pipeline.PinLanes(p.Stream, p.Store, in.Settings.Name)
 	}
 	if in.openOverflow != nil {
 		if p.Overflow, err = in.openOverflow(ctx); err != nil {
@@ -78,15 +78,14 @@ func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, er
 		}
 	}
 	worker := &snapshot.Worker{Settings: in.Settings, Source: source, Stream: p.Stream, Store: p.Store, Overflow: p.Overflow}
-	coordinator := &snapshot.Coordinator{Settings: in.Settings, Source: source, Workers: worker}
+	p.Snapshots = &snapshot.Coordinator{Settings: in.Settings, Source: source, Store: p.Store, Workers: worker}
 	if in.Settings.ChunkFunction != "" {
-		if coordinator.Workers, err = in.fanout(ctx); err != nil {
+		if p.Snapshots.Workers, err = in.fanout(ctx); err != nil {
 			return result, err
 		}
 	}
-	p.Snapshots = coordinator
 	defer source.Close(ctx)
-	return use(&adapters{p, coordinator, worker})
+	return use(&adapters{p, worker})
 }
 
 func (in *Invocation) fanout(ctx context.Context) (snapshot.Fanout, error) {

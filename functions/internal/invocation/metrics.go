@@ -1,12 +1,12 @@
 package invocation
 
 import (
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
 // Measure turns a poll's outcome into metrics. It leaves out those that the poll could not know.
-func Measure(result poller.Result, err error) telemetry.Sample {
+func Measure(result pipeline.Result, err error) telemetry.Sample {
 	flag := func(set bool) float64 {
 		if set {
 			return 1

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -38,7 +39,7 @@ func (in *Invocation) withSalt(ctx context.Context) (*Invocation, error) {
 
 // whileRecorded does work, and ends it once setup has recorded other settings than this process has.
 func (in *Invocation) whileRecorded(ctx context.Context, store poller.Store, work func(context.Context) error) error {
-	if err := poller.CheckSettings(ctx, store, in.Settings); err != nil {
+	if err := pipeline.CheckSettings(ctx, store, in.Settings); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -47,7 +48,7 @@ func (in *Invocation) whileRecorded(ctx context.Context, store poller.Store, wor
 		defer close(watched)
 		for retry.Sleep(ctx, recheckInterval) == nil {
 			// The work itself reports a store that is down.
-			if err := poller.CheckSettings(ctx, store, in.Settings); settings.IsError(err) {
+			if err := pipeline.CheckSettings(ctx, store, in.Settings); settings.IsError(err) {
 				cancel(err)
 			}
 		}
@@ -70,7 +71,7 @@ func (in *Invocation) checkIfKnown(ctx context.Context) error {
 		store, err = in.openStore(ctx)
 	}
 	if err == nil {
-		err = errors.Join(poller.CheckReader(ctx, store, in.Settings), store.Close())
+		err = errors.Join(pipeline.CheckReader(ctx, store, in.Settings), store.Close())
 	}
 	if err == nil || settings.IsError(err) {
 		return err

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/retry"
 )
@@ -18,12 +18,12 @@ const watchInterval = 250 * time.Millisecond
 
 // Snapshot saves a request, and works on it for one budget, or with wait until it is done.
 // The result's Tables are those of the request.
-func (in *Invocation) Snapshot(ctx context.Context, request snapshot.Request, wait bool) (poller.Result, error) {
+func (in *Invocation) Snapshot(ctx context.Context, request snapshot.Request, wait bool) (pipeline.Result, error) {
 	began := time.Now()
 	in.Settings.Linger = false
 	result, err := in.submit(ctx, request)
 	for err == nil && request.Action != snapshot.Pause {
-		i := slices.IndexFunc(result.Snapshots, func(s poller.SnapshotProgress) bool {
+		i := slices.IndexFunc(result.Snapshots, func(s pipeline.SnapshotProgress) bool {
 			return slices.Contains(result.Tables, s.Table) && (wait || s.Status == "failed")
 		})
 		if i < 0 {
@@ -48,11 +48,11 @@ func (in *Invocation) Snapshot(ctx context.Context, request snapshot.Request, wa
 }
 
 // submit polls once, if the request leaves something to do.
-func (in *Invocation) submit(ctx context.Context, request snapshot.Request) (poller.Result, error) {
-	return in.withTables(ctx, func(p *adapters) (poller.Result, error) {
-		tables, err := p.coordinator.Submit(ctx, p.Pipeline, request)
+func (in *Invocation) submit(ctx context.Context, request snapshot.Request) (pipeline.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) {
+		tables, err := p.RequestSnapshot(ctx, request)
 		if err != nil {
-			return poller.Result{}, err
+			return pipeline.Result{}, err
 		}
 		next := p.Poll
 		if request.Action == snapshot.Pause || request.Action == snapshot.Cancel {

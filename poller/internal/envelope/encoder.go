@@ -156,13 +156,13 @@ func (e *Encoder) truncate(ctx context.Context, ev *event) error {
 	if e.skipped[Truncate] {
 		return nil
 	}
-	if err := e.out.Publisher.Flush(ctx); err != nil {
+	if err := e.out.Sink.Flush(ctx); err != nil {
 		return err
 	}
 	if err := e.publish(ctx, ev); err != nil {
 		return err
 	}
-	return e.out.Publisher.Flush(ctx)
+	return e.out.Sink.Flush(ctx)
 }
 
 func (e *Encoder) publish(ctx context.Context, ev *event) error {
@@ -224,7 +224,7 @@ func (e *Encoder) send(ctx context.Context, ev *event, topic string, value []byt
 	if m.Table, m.Committed = nil, 0; value != nil && ev.op != Read {
 		m.Table, m.Committed = &ev.table.Name, e.committed
 	}
-	if err := e.out.Publisher.Publish(ctx, m); err != nil {
+	if err := e.out.Sink.Publish(ctx, m); err != nil {
 		return e.overflow(ctx, ev, err)
 	}
 	return nil

@@ -32,7 +32,7 @@ func (e *Encoder) overflow(ctx context.Context, ev *event, refusal error) error 
 	}
 	pointer := e.source.append(fmt.Appendf(nil, `{"op":"%c","source":`, ev.op), ev)
 	e.message.Value = fmt.Appendf(pointer, `,"key":%s,"overflow":{"url":%s,"bytes":%d,"sha256":"%s"}}`, key, quote(url), len(body), digest)
-	if err = e.out.Publisher.Publish(ctx, &e.message); errors.As(err, new(*poller.TooLargeError)) {
+	if err = e.out.Sink.Publish(ctx, &e.message); errors.As(err, new(*poller.TooLargeError)) {
 		return ev.failed(err)
 	}
 	return err

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/values"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -90,9 +89,6 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 		schemaJSON: quote(d.Name.Schema), nameJSON: quote(d.Name.Name),
 		unsaved: &events.Shape{Schema: d.Name.Schema, Table: d.Name.Name, Key: []string{}, Connector: unquote(e.source.slots[slotConnector])},
 	}
-	if e.out.Compiled != nil {
-		e.out.Compiled(d.outline())
-	}
 	key, err := e.keyOf(&d)
 	if err != nil {
 		return nil, err
@@ -133,6 +129,9 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 		for i := range fields {
 			fields[i].schema = nil
 		}
+	}
+	if err == nil && e.out.Compiled != nil {
+		e.out.Compiled(t.outline(&d))
 	}
 	return t, err
 }
@@ -276,15 +275,9 @@ func (t *Table) find(setting, name string) (*field, error) {
 // A log may hold the first changes of many tables, whose saves go on side by side.
 func (e *Encoder) saveShape(ctx context.Context, ev *event) error {
 	t := ev.table
-	key, shape := events.ShapeKey(e.settings.Name, unquote(t.versionJSON)), t.unsaved
+	shape := t.unsaved
 	save := func(ctx context.Context) error {
-		err := poller.Swap(ctx, e.out.Store, key, func(stored []byte) ([]byte, error) {
-			if stored != nil {
-				return stored, nil
-			}
-			return marshal(shape), nil
-		})
-		if err != nil {
+		if err := e.out.SaveShape(ctx, unquote(t.versionJSON), marshal(shape)); err != nil {
 			return fmt.Errorf("saving the shape of %s: %w", t.Name, err)
 		}
 		return nil
@@ -293,7 +286,7 @@ func (e *Encoder) saveShape(ctx context.Context, ev *event) error {
 	if ev.op == Read {
 		err = save(ctx)
 	} else {
-		err = e.out.Publisher.Require(ctx, save)
+		err = e.out.Sink.SendAfter(ctx, save)
 	}
 	if err == nil {
 		t.unsaved = nil

@@ -90,7 +90,7 @@ func (e *Encoder) publishMarker(ctx context.Context, m marker, position []byte) 
 	m.Millis = e.source.time.millis()
 	keySchema := structOf(commonNamespace+"TransactionMetadataKey", required("id", "string"))
 	keySchema.Version = 1
-	return e.out.Publisher.Publish(ctx, &poller.Message{
+	return e.out.Sink.Publish(ctx, &poller.Message{
 		Topic: e.settings.Topic(s.TopicPrefix, s.TopicTransaction), Position: position,
 		Key:   wrap(*s.KeySchemasEnable, keySchema, marshal(map[string]string{"id": m.ID})),
 		Value: wrap(s.SchemasEnable, markerSchema, marshal(m)),
@@ -127,7 +127,7 @@ func (e *Encoder) Heartbeat(ctx context.Context, position []byte) error {
 	keySchema := structOf(commonNamespace+"ServerNameKey", required("serverName", "string"))
 	valueSchema := structOf(commonNamespace+"Heartbeat", required("ts_ms", "int64"))
 	keySchema.Version, valueSchema.Version = 1, 1
-	return e.out.Publisher.Publish(ctx, &poller.Message{
+	return e.out.Sink.Publish(ctx, &poller.Message{
 		Topic: e.settings.Topic(s.TopicHeartbeatPrefix, s.TopicPrefix), Position: position,
 		Key:   wrap(*s.KeySchemasEnable, keySchema, marshal(map[string]string{"serverName": s.TopicPrefix})),
 		Value: wrap(s.SchemasEnable, valueSchema, marshal(map[string]int64{"ts_ms": time.Now().UnixMilli()})),

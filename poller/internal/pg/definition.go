@@ -123,14 +123,13 @@ func TableIDs(tables []state.Table) (ids []string) {
 	return ids
 }
 
-// CheckEvents fails on a setting that cannot be applied to the tables, or a topic that has no stream.
+// CheckEvents fails on a setting that cannot be applied to the tables.
 func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Catalog, database string, out *poller.Output) (err error) {
 	encoder := NewEncoder(s, database, out, "")
 	if c.Hidden, err = c.CheckRules(cat, encoder); err != nil {
 		return err
 	}
 	var names []settings.TableName
-	var tables []*envelope.Table
 	for _, table := range cat.Tables {
 		definition := c.DefinePresent(s, cat, table)
 		compiled, err := encoder.Compile(definition)
@@ -142,7 +141,7 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 				return err
 			}
 		}
-		names, tables = append(names, table.TableName), append(tables, compiled)
+		names = append(names, table.TableName)
 		if !compiled.Keyed() {
 			out.Warn(KeylessWarning(table.TableName))
 		}
@@ -152,16 +151,5 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 			}
 		}
 	}
-	if err := encoder.CheckTableLists(names); err != nil {
-		return err
-	}
-	for _, table := range tables {
-		if table.Routed() {
-			continue
-		}
-		if err := out.Publisher.Check(ctx, table.Topic); err != nil {
-			return err
-		}
-	}
-	return nil
+	return encoder.CheckTableLists(names)
 }

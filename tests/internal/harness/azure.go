@@ -9,7 +9,7 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/infra/store/aztable"
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -54,7 +54,7 @@ func (p *Pipeline) OnAzure() *Azure {
 func (a *Azure) Deploy() { a.Configure(a.p.Variables()) }
 
 // Poll fires the timer once.
-func (a *Azure) Poll() (result poller.Result, err error) {
+func (a *Azure) Poll() (result pipeline.Result, err error) {
 	logs, err := a.Tick(a.p.T.Context(), "poll")
 	if err == nil {
 		err = json.Unmarshal([]byte(strings.Join(logs, "")), &result)

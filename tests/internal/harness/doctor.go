@@ -6,11 +6,12 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
 // Doctor runs it, and checks that its exit code agrees with its findings.
-func (p *Pipeline) Doctor() (diagnosis poller.Diagnosis) {
+func (p *Pipeline) Doctor() (diagnosis pipeline.Diagnosis) {
 	p.T.Helper()
 	o := p.Run("doctor", "--json")
 	if err := json.Unmarshal([]byte(o.Stdout), &diagnosis); err != nil {
@@ -73,7 +74,7 @@ func words(command string) (all []string) {
 }
 
 // Status runs it.
-func (p *Pipeline) Status() (status poller.Status) {
+func (p *Pipeline) Status() (status pipeline.Status) {
 	p.T.Helper()
 	testbed.Must(p.T, json.Unmarshal([]byte(p.Must("status", "--json").Stdout), &status))
 	return status

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -25,7 +25,7 @@ func (p *Pipeline) Lambda(handler string, timeout time.Duration, variables ...st
 }
 
 // Must makes an invocation that must succeed.
-func (f Function) Must(payload string) (result poller.Result) {
+func (f Function) Must(payload string) (result pipeline.Result) {
 	f.t.Helper()
 	answer, err := f.Invoke(f.t.Context(), payload)
 	testbed.Must(f.t, err)

@@ -17,6 +17,7 @@ import (
 	"github.com/rowferry/rowferry/infra/store/dynamodb"
 	"github.com/rowferry/rowferry/infra/store/filestore"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -100,7 +101,7 @@ type Process struct {
 // Outcome is how a command ended. Code is -1 if it was killed.
 type Outcome struct {
 	// Result is the last that it printed.
-	poller.Result
+	pipeline.Result
 	Code           int
 	Stdout, Stderr string
 }

@@ -1,0 +1,124 @@
+// Package statestore reads and changes a pipeline's state item, through rival writers and lost replies.
+package statestore
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/retry"
+)
+
+const rememberedWrites = 8
+
+// Client reads and changes a pipeline's state item. It is safe for concurrent use.
+type Client struct {
+	store poller.Store
+	key   string
+
+	mu   Mutex
+	item poller.Item // as last seen
+}
+
+// Mutex is held across calls to the store. It is a channel so that
+// testing/synctest can move its clock while a goroutine waits for one.
+type Mutex chan struct{}
+
+// NewMutex returns one that is unlocked.
+func NewMutex() Mutex { return make(Mutex, 1) }
+
+// Lock waits for it.
+func (l Mutex) Lock() { l <- struct{}{} }
+
+// Unlock frees it.
+func (l Mutex) Unlock() { <-l }
+
+// New returns the client for the pipeline with this name. Call Load first.
+func New(store poller.Store, name string) *Client {
+	return &Client{store: store, key: name, mu: NewMutex()}
+}
+
+// Load reads the state. An absent item is a blank one.
+func (c *Client) Load(ctx context.Context) (state.State, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.refresh(ctx); err != nil {
+		return state.State{}, err
+	}
+	return state.Parse(c.item.Value)
+}
+
+// Update applies change to the latest state exactly once, through rival writers and lost
+// replies. It may call change again, each time on a fresh copy.
+func (c *Client) Update(ctx context.Context, change func(*state.State) error) (state.State, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	token := rand.Text()[:12]
+	var failure error
+	for attempt, failures := 0, 0; ; attempt++ {
+		next, err := state.Parse(c.item.Value)
+		if err != nil || slices.Contains(next.Writes, token) {
+			return next, err
+		}
+		if failures > retry.Few {
+			return state.State{}, fmt.Errorf("saving the pipeline's state: %w", failure)
+		}
+		if err := change(&next); err != nil {
+			return next, err
+		}
+		next.Writes = append(next.Writes[max(0, len(next.Writes)-rememberedWrites+1):], token)
+		value, err := json.Marshal(next)
+		if err != nil {
+			return state.State{}, err
+		}
+		if len(value) > poller.MaxItemBytes {
+			return state.State{}, fmt.Errorf("the pipeline's state would take %d bytes, and a store holds %d: divide the tables among several pipelines", len(value), poller.MaxItemBytes)
+		}
+		version, err := c.store.Put(ctx, c.key, value, c.item.Version)
+		if err == nil {
+			c.item = poller.Item{Value: value, Version: version}
+			return next, nil
+		}
+		if failure = err; !errors.Is(err, poller.ErrConflict) {
+			failures++
+		}
+		if attempt > 0 && retry.Pause(ctx, min(attempt, retry.Few)-1) != nil {
+			return state.State{}, fmt.Errorf("saving the pipeline's state: %w", failure)
+		}
+		if err := c.refresh(ctx); err != nil {
+			return state.State{}, err
+		}
+	}
+}
+
+// Remove deletes the item if doomed still holds for it, and reports whether it is gone.
+func (c *Client) Remove(ctx context.Context, doomed func(*state.State) bool) (bool, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for attempt := 0; c.item.Version != ""; attempt++ {
+		current, err := state.Parse(c.item.Value)
+		if err != nil || !doomed(&current) {
+			return false, err
+		}
+		if err = c.store.Delete(ctx, c.key, c.item.Version); err == nil {
+			c.item = poller.Item{}
+		} else if attempt == retry.Few || c.refresh(ctx) != nil {
+			return false, fmt.Errorf("deleting the pipeline's state: %w", err)
+		}
+	}
+	return true, nil
+}
+
+func (c *Client) refresh(ctx context.Context) error {
+	item, err := c.store.Get(ctx, c.key)
+	if err != nil && !errors.Is(err, poller.ErrNotFound) {
+		return fmt.Errorf("reading the pipeline's state: %w", err)
+	}
+	c.item = item
+	return nil
+}

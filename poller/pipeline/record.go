@@ -1,0 +1,124 @@
+package pipeline
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/state"
+)
+
+// record saves a revision and its snapshots in one write, so that a kill cannot part them.
+func (r *Run) record(ctx context.Context, v *revision) error {
+	s, before := r.pipeline.Settings, r.State()
+	hidden, cipher := hiddenColumns(&s.Format, v.tables...), state.NewCipher(s)
+	if v.newStream {
+		if err := UnpinLanes(ctx, r.pipeline.Store, s.Name); err != nil {
+			return err
+		}
+	}
+	if before.Settings == nil || v.hidden != nil {
+		if err := r.hideFinishedConditions(ctx, &before, hidden); err != nil {
+			return err
+		}
+	}
+	if v.hidden != nil { // Its error or its warnings may quote a key.
+		r.mu.Lock()
+		r.activity.LastRun = nil
+		r.mu.Unlock()
+	}
+	var cancelled []string
+	_, err := r.Update(ctx, func(next *state.State) error {
+		if len(next.FirstHashes) == 0 {
+			next.FirstHashes = next.Settings.Hashes()
+		}
+		next.Format, next.Settings, next.Withheld, cancelled = state.Format, v.next, v.withheld, nil
+		for i := range next.Skips {
+			if v.hidden != nil {
+				next.Skips[i].Error = ""
+			}
+		}
+		for _, snapshot := range slices.Clone(next.Snapshots) {
+			if table, _ := next.Table(snapshot.Table); !protect(next, table, cipher, hidden, slices.Contains(v.hiding, table)) {
+				cancelled = append(cancelled, table.String())
+			}
+		}
+		for _, table := range v.stale {
+			if pending := next.Snapshot(table.ID); s.Snapshot == "initial" || pending != nil && pending.Where == "" {
+				next.RequestSnapshot(table.ID, "")
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	changes, warnings := v.report(s)
+	for _, table := range cancelled {
+		warnings = append(warnings, fmt.Sprintf("the unfinished snapshot of %s is cancelled, because its condition names a hidden column: request it again", table))
+	}
+	for _, change := range changes {
+		r.pipeline.Log.Info(change)
+	}
+	for _, warning := range warnings {
+		r.Warn(warning)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.changes = append(r.changes, changes...)
+	return nil
+}
+
+// protect takes hidden values out of a table's unfinished snapshot. It reports whether the snapshot could stay.
+func protect(s *state.State, table state.Table, cipher state.Cipher, hidden []string, newlyHidden bool) bool {
+	snapshot := s.Snapshot(table.ID)
+	where, err := cipher.Where(snapshot)
+	secret := state.Mentions(where, hidden)
+	if err != nil || secret && !cipher.Enabled() {
+		s.DropSnapshot(table.ID)
+		return false
+	}
+	unreadable := slices.ContainsFunc(snapshot.Ranges, func(r state.Range) bool {
+		_, err := cipher.DecryptRange(r)
+		return err != nil
+	})
+	// Without a salt, only planning it again shows whether its ranges hold the hidden column.
+	if unreadable || newlyHidden && !cipher.Enabled() {
+		paused := snapshot.Paused
+		s.RequestSnapshot(table.ID, where)
+		snapshot = s.Snapshot(table.ID)
+		snapshot.Paused = paused
+	}
+	if cipher.EncryptRanges(snapshot.Ranges); secret {
+		cipher.EncryptWhere(snapshot)
+	}
+	return true
+}
+
+// hideFinishedConditions does the same for the records that consumers read.
+func (r *Run) hideFinishedConditions(ctx context.Context, current *state.State, hidden []string) error {
+	for i := 0; i < len(current.Tables) && len(hidden) > 0; i++ {
+		table := current.Tables[i]
+		err := poller.Swap(ctx, r.pipeline.Store, events.SnapshotsKey(r.pipeline.Settings.Name, table.Schema, table.Name), func(stored []byte) ([]byte, error) {
+			var records []events.Snapshot
+			_ = json.Unmarshal(stored, &records) // There may be none.
+			changed := false
+			for i, record := range records {
+				if state.Mentions(record.Where, hidden) {
+					records[i].Where, changed = state.HiddenCondition, true
+				}
+			}
+			if !changed {
+				return stored, nil
+			}
+			return json.Marshal(records)
+		})
+		if err != nil {
+			return fmt.Errorf("hiding the conditions of the finished snapshots of %s: %w", table, err)
+		}
+	}
+	return nil
+}

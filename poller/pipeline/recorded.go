@@ -1,0 +1,141 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
+	"github.com/rowferry/rowferry/poller/internal/wording"
+	"github.com/rowferry/rowferry/poller/snapshot"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// CheckSettings fails if the pipeline in the store was set up with other settings than these.
+func CheckSettings(ctx context.Context, store poller.Store, s *settings.Settings) error {
+	current, err := statestore.New(store, s.Name).Load(ctx)
+	if err != nil {
+		return err
+	}
+	return current.CheckSettings(s)
+}
+
+// CheckReader is CheckSettings for a process that only reads the stream. Of a stream for each topic, it may name one.
+func CheckReader(ctx context.Context, store poller.Store, s *settings.Settings) error {
+	current, err := statestore.New(store, s.Name).Load(ctx)
+	if err != nil {
+		return err
+	}
+	if !s.DefaultStream && strings.Contains(current.Settings["STREAM"], "{topic}") {
+		current.Settings["STREAM"] = s.Record()["STREAM"]
+	}
+	return current.CheckSettings(s)
+}
+
+func (p *Pipeline) checkSettings(current *state.State) error {
+	if p.SettingsErr != nil {
+		return p.SettingsErr
+	}
+	return current.CheckSettings(p.Settings)
+}
+
+// admit comes before a run reads a change, or sets anything up. From then on the run has the recorded tables.
+func (r *Run) admit(ctx context.Context, repartitioned bool) error {
+	current := r.State()
+	err := r.pipeline.checkSettings(&current)
+	switch {
+	case err != nil || current.Position == "":
+		return err
+	case current.Settings == nil:
+		return r.upgrade(ctx, repartitioned)
+	}
+	r.useRecordedTables(&current)
+	return nil
+}
+
+// useRecordedTables keeps a run with another list from taking a table on, or passing one over.
+func (r *Run) useRecordedTables(current *state.State) {
+	s := r.pipeline.Settings
+	if !slices.ContainsFunc(current.Settings.Compare(s.Record()), settings.Difference.OfTables) {
+		return
+	}
+	listed, excluded := current.Settings.Tables()
+	var surplus []string
+	for _, table := range current.Tables {
+		if listed.Match(table.TableName) && (!s.Tables.Match(table.TableName) || s.TablesExclude.Match(table.TableName)) {
+			surplus = append(surplus, table.String())
+		}
+	}
+	_, missing, _ := state.Select(current.Tables, s.Tables) // An entry that is ambiguous is setup's to refuse.
+	missing = slices.DeleteFunc(missing, func(entry string) bool { return slices.Contains(listed.Entries(), entry) })
+	if surplus != nil {
+		r.Warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES no longer has it: run `rowferry setup` to stop", wording.ListSome(surplus)))
+	}
+	if len(missing) > 0 {
+		r.Warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
+	}
+	if len(surplus)+len(missing) == 0 {
+		r.Warn("ROWFERRY_TABLES or ROWFERRY_TABLES_EXCLUDE is not as setup recorded it, so tables that only the new value has are not captured: run `rowferry setup`")
+	}
+	s.Tables, s.TablesExclude = listed, excluded
+}
+
+// outline lists the tables that the settings name, as the source has them now.
+func (p *Pipeline) outline(ctx context.Context, saved state.Checkpoint) (tables []poller.Table, topics []string, err error) {
+	err = p.Source.CheckEvents(ctx, saved, &poller.Output{Warn: func(string) {}, Compiled: func(t poller.Table) { tables = append(tables, t) }})
+	return tables, p.topics(tables), err
+}
+
+// topics has one for each destination that the tables may need.
+func (p *Pipeline) topics(tables []poller.Table) (topics []string) {
+	if !strings.Contains(p.Settings.Stream.Target, "{topic}") {
+		return []string{p.Settings.TopicPrefix}
+	}
+	for _, table := range tables {
+		if table.Topic != "" {
+			topics = append(topics, table.Topic)
+		}
+	}
+	return topics
+}
+
+// check fails if the source could not be set up, or a topic has no stream.
+func (r *Run) check(ctx context.Context, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
+	var tables []poller.Table
+	p := r.pipeline
+	if err := p.Source.Check(ctx, &poller.Output{Warn: r.Warn, Compiled: func(t poller.Table) { tables = append(tables, t) }}, saved, fits); err != nil {
+		return err
+	}
+	for _, topic := range p.topics(tables) {
+		if _, err := poller.LookUp(ctx, p.Stream, topic); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RequestSnapshot checks a request and saves it. It needs no lease: a holder sees it within a second.
+// It returns the names of the tables.
+func (p *Pipeline) RequestSnapshot(ctx context.Context, request snapshot.Request) ([]string, error) {
+	if p.SettingsErr != nil {
+		return nil, p.SettingsErr
+	}
+	return p.Snapshots.Submit(ctx, request, func(saved state.Checkpoint) ([]string, error) {
+		tables, _, err := p.outline(ctx, saved)
+		return hiddenColumns(&p.Settings.Format, tables...), err
+	})
+}
+
+func hiddenColumns(f *settings.Format, tables ...poller.Table) []string {
+	hidden := map[string]bool{}
+	for _, table := range tables {
+		for _, name := range table.Hidden(f) {
+			hidden[name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(hidden))
+}

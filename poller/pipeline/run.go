@@ -1,0 +1,164 @@
+package pipeline
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
+)
+
+const maxWarnings = 50
+
+// Run is one invocation that holds the lease. It is its source's poller.Checkpointer, and the snapshot.Holder.
+type Run struct {
+	out poller.Output
+	// publisher is that of the latest spell of relaying.
+	publisher *poller.Publisher
+	pipeline  *Pipeline
+	lease     *lease
+
+	// saving makes checkpoints reach the store in the order in which they were taken.
+	saving statestore.Mutex
+
+	mu                sync.Mutex
+	pending           state.Checkpoint // the source's description, for the next checkpoint
+	unsaved           bool
+	ceiling           string            // the most that a checkpoint may say, unless it is empty
+	relaying          *poller.Publisher // set while its progress is the checkpoint's position
+	events            int64             // published by others than relaying
+	warnings, changes []string
+	activity          state.Activity
+	backlog           *poller.Backlog // as the guard measured it
+}
+
+// Describe implements poller.Checkpointer.
+func (r *Run) Describe(tables []state.Table, details json.RawMessage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Equal(tables, r.pending.Tables) || !slices.Equal(details, r.pending.Source) {
+		r.pending.Tables, r.pending.Source, r.unsaved = slices.Clone(tables), details, true
+	}
+}
+
+// CapCheckpoint implements poller.Checkpointer.
+func (r *Run) CapCheckpoint(position string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ceiling = position
+}
+
+// Watermark implements poller.Checkpointer.
+func (r *Run) Watermark(position []byte) { r.publisher.Watermark(position) }
+
+// Published implements poller.Checkpointer.
+func (r *Run) Published() int64 { return r.publisher.Published() }
+
+// RequestSnapshot implements poller.Checkpointer.
+func (r *Run) RequestSnapshot(ctx context.Context, tableID string) error {
+	_, err := r.Update(ctx, func(s *state.State) error {
+		s.RequestSnapshot(tableID, "")
+		return nil
+	})
+	return err
+}
+
+// Commit implements poller.Checkpointer.
+func (r *Run) Commit(ctx context.Context) (string, error) {
+	if err := r.publisher.Flush(ctx); err != nil {
+		return "", err
+	}
+	return r.save(ctx)
+}
+
+// save writes only if there is something new, and returns the saved position.
+func (r *Run) save(ctx context.Context) (string, error) {
+	r.saving.Lock() // A save under way has already cleared unsaved.
+	dirty := r.dirty()
+	r.saving.Unlock()
+	if dirty {
+		if err := r.Save(ctx); err != nil {
+			return "", err
+		}
+	}
+	return r.State().Position, nil
+}
+
+// Save implements poller.Checkpointer.
+func (r *Run) Save(ctx context.Context) error {
+	_, err := r.Update(ctx, func(*state.State) error { return nil })
+	return err
+}
+
+// Update is Save together with another change.
+func (r *Run) Update(ctx context.Context, change func(*state.State) error) (state.State, error) {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	position := r.acknowledged() // before the description, which must be at least as new
+	r.mu.Lock()
+	described, unsaved := r.pending, r.unsaved
+	r.unsaved = false
+	r.mu.Unlock()
+	activity := r.currentActivity()
+	saved, err := r.lease.update(ctx, func(s *state.State) error {
+		s.Activity = activity
+		s.Position = max(s.Position, position)
+		if unsaved {
+			s.Source = described.Source
+			s.Capture(described.Tables, r.pipeline.Settings.Snapshot == "initial")
+		}
+		return change(s)
+	})
+	if err != nil && unsaved {
+		r.mu.Lock()
+		r.unsaved = true
+		r.mu.Unlock()
+	}
+	return saved, err
+}
+
+// State implements poller.Checkpointer.
+func (r *Run) State() state.State { return r.lease.latest() }
+
+// Count adds events that snapshot workers published to the run's.
+func (r *Run) Count(events int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.events += events
+}
+
+func (r *Run) acknowledged() string {
+	r.mu.Lock()
+	publisher := r.relaying
+	r.mu.Unlock()
+	if publisher == nil {
+		return ""
+	}
+	position := publisher.Progress().Position
+	r.mu.Lock() // afterwards, since a cap comes before what it holds back
+	defer r.mu.Unlock()
+	if r.ceiling != "" {
+		return min(position, r.ceiling)
+	}
+	return position
+}
+
+func (r *Run) dirty() bool {
+	moved := r.acknowledged() > r.State().Position
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return moved || r.unsaved
+}
+
+// Warn implements snapshot.Holder.
+func (r *Run) Warn(message string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.warnings) < maxWarnings && !slices.Contains(r.warnings, message) {
+		r.warnings = append(r.warnings, message)
+		r.pipeline.Log.Warn(message)
+	}
+}

@@ -1,0 +1,155 @@
+package poller
+
+import (
+	"container/heap"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// queue holds the messages of one destination, and forms batches that cannot reorder a row.
+type queue struct {
+	Destination
+	// Where the service keeps order:
+	lanes []lane
+	// Where it keeps none:
+	newest map[uint64]*entry // the last unacknowledged message of each row
+	ready  oldestFirst       // the first unacknowledged message of each row, unless it is in flight
+}
+
+type lane struct {
+	entries []*entry
+	busy    bool
+}
+
+func newQueue(destination Destination) *queue {
+	return &queue{Destination: destination, lanes: make([]lane, destination.Lanes), newest: map[uint64]*entry{}}
+}
+
+// place decides which messages e must stay behind.
+func (d *Destination) place(e *entry) {
+	switch {
+	case d.Lanes == 1:
+	case d.Lanes == 0:
+		e.row = rowHash(&e.Message)
+	case d.Lane != nil:
+		e.lane = d.Lane(&e.Message)
+	default:
+		e.lane = int(rowHash(&e.Message) % uint64(d.Lanes))
+	}
+}
+
+// rowHash leaves the topic out where there is a key, so that a row keeps its lane when
+// its table is renamed. Streams depend on it between releases: it must never change.
+func rowHash(m *Message) uint64 {
+	if m.Key == nil {
+		return xxhash.Sum64String(m.Topic)
+	}
+	return xxhash.Sum64(m.Key)
+}
+
+func (q *queue) enqueue(e *entry) {
+	if q.Lanes > 0 {
+		q.lanes[e.lane].entries = append(q.lanes[e.lane].entries, e)
+		return
+	}
+	if previous := q.newest[e.row]; previous != nil {
+		previous.next = e
+	} else {
+		heap.Push(&q.ready, e)
+	}
+	q.newest[e.row] = e
+}
+
+// waiting returns the oldest message that may be sent now, or nil.
+func (q *queue) waiting() *entry {
+	if len(q.ready) > 0 {
+		return q.ready[0]
+	}
+	var oldest *entry
+	for i := range q.lanes {
+		if l := &q.lanes[i]; !l.busy && len(l.entries) > 0 && (oldest == nil || l.entries[0].sequence < oldest.sequence) {
+			oldest = l.entries[0]
+		}
+	}
+	return oldest
+}
+
+// take moves the batch that starts with first, which waiting returned, to batch.
+func (q *queue) take(first *entry, batch []*entry) []*entry {
+	count, size := 0, 0
+	admits := func(e *entry) bool {
+		if count > 0 && (count == q.MaxBatchMessages || size+e.size > q.MaxBatchBytes) {
+			return false
+		}
+		count, size = count+1, size+e.size
+		return true
+	}
+	if q.Lanes == 0 {
+		for len(q.ready) > 0 && admits(q.ready[0]) {
+			batch = append(batch, heap.Pop(&q.ready).(*entry))
+		}
+		return batch
+	}
+	l := &q.lanes[first.lane]
+	for _, e := range l.entries {
+		if !admits(e) {
+			break
+		}
+	}
+	batch = append(batch, l.entries[:count]...)
+	l.entries, l.busy = slices.Delete(l.entries, 0, count), true
+	return batch
+}
+
+func (q *queue) acknowledge(e *entry) {
+	e.acknowledged = true
+	switch {
+	case q.Lanes > 0:
+	case e.next != nil:
+		heap.Push(&q.ready, e.next)
+	default:
+		delete(q.newest, e.row)
+	}
+}
+
+// HotRow finds a row that has most of the unacknowledged messages, where each waits for the one before.
+func (p *Publisher) HotRow() (topic string, key []byte, found bool) {
+	const fewest = 20
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	waiting, counts := 0, map[uint64]int{}
+	var hottest *entry
+	for _, b := range p.blocks {
+		for i := b.oldest; i < len(b.entries); i++ {
+			if e := &b.entries[i]; !e.acknowledged && e.queue.Lanes == 0 {
+				waiting++
+				if counts[e.row]++; hottest == nil || counts[e.row] > counts[hottest.row] {
+					hottest = e
+				}
+			}
+		}
+	}
+	if hottest == nil || counts[hottest.row] < max(fewest, waiting/2) {
+		return "", nil, false
+	}
+	if key = hottest.Key; key == nil {
+		key = []byte("null")
+	}
+	return hottest.Topic, key, true
+}
+
+// oldestFirst lets the checkpoint move under throttling, which first in, first out would not.
+type oldestFirst []*entry
+
+func (h oldestFirst) Len() int           { return len(h) }
+func (h oldestFirst) Less(i, j int) bool { return h[i].sequence < h[j].sequence }
+func (h oldestFirst) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *oldestFirst) Push(e any)        { *h = append(*h, e.(*entry)) }
+
+func (h *oldestFirst) Pop() any {
+	last := len(*h) - 1
+	e := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return e
+}

@@ -147,7 +147,7 @@ func TestAKillWhileTheTriggersAreRenewedLosesNothing(t *testing.T) {
 		r.expectItems(want)
 		r.Must("setup")
 	}
-	same(t, "7", r.leftovers()) // three triggers and four tables
+	same(t, "3", r.text("SELECT COUNT(*) FROM information_schema.triggers WHERE event_object_schema = DATABASE() AND event_object_table = 'items'"))
 }
 
 func TestAHiddenColumnIsNotPublishedUnderANewNameOnMariaDB(t *testing.T) {

@@ -18,8 +18,11 @@ type GapError struct {
 }
 
 func (e *GapError) Error() string {
-	return "changes may be missing: " + e.Reason +
-		". Run `rowferry recover` to go on from now with new snapshots, or `rowferry recover --no-snapshot` to accept the loss"
+	next := ". Run"
+	if e.NeedsPerson {
+		next = ". If ROWFERRY_SOURCE leads to the wrong database, correct it, and nothing is lost. Otherwise run"
+	}
+	return "changes may be missing: " + e.Reason + next + " `rowferry recover` to go on from now with new snapshots, or `rowferry recover --no-snapshot` to accept the loss"
 }
 
 // Finding is the gap as doctor reports it.

@@ -10,18 +10,22 @@ type Mark struct {
 	Pipeline string
 	// Settings is the digest of the recorded settings.
 	Settings string
+	// State is the digest of the place where the state is.
+	State string
 	// Adopted says that rowferry did not make the log.
 	Adopted bool
 }
 
-const markFormat = "pipeline=%s settings=%s adopted=%t"
+const markFormat = "pipeline=%s settings=%s state=%s adopted=%t"
 
 // String is a stored format.
-func (m Mark) String() string { return fmt.Sprintf(markFormat, m.Pipeline, m.Settings, m.Adopted) }
+func (m Mark) String() string {
+	return fmt.Sprintf(markFormat, m.Pipeline, m.Settings, m.State, m.Adopted)
+}
 
 // ParseMark returns the zero Mark for text that is none.
 func ParseMark(text string) (m Mark) {
-	if _, err := fmt.Sscanf(text, markFormat, &m.Pipeline, &m.Settings, &m.Adopted); err != nil {
+	if _, err := fmt.Sscanf(text, markFormat, &m.Pipeline, &m.Settings, &m.State, &m.Adopted); err != nil {
 		return Mark{}
 	}
 	return m
@@ -44,5 +48,5 @@ type MarkDeniedError struct {
 }
 
 func (e *MarkDeniedError) Error() string {
-	return "the database user may not leave a digest of the settings at the source, which stops a process without the state from reading with other settings. Have a DBA run: " + e.SQL
+	return "the database user may not leave a digest of the settings at the source. Until it is there, a process that lacks the state could read with other settings. Have a DBA run: " + e.SQL
 }

@@ -65,6 +65,11 @@ func (p *Pipeline) diagnoseSource(ctx context.Context, current *state.State) (fi
 		findings = append(findings, poller.Finding{Check: "foreign-log", Fault: true, Problem: foreignLog, Cure: whose})
 	} else if err := checkDigest(owner, p.Settings, true); current.Blank() && err != nil {
 		findings = append(findings, poller.Finding{Check: "foreign-log", Fault: true, Problem: err.Error(), Cure: whose})
+	} else if owner.Exists && current.Position != "" && (current.Settings == nil || owner.Settings != current.Settings.Digest()) {
+		findings = append(findings, poller.Finding{
+			Check: "mark-outdated", Problem: "the source has no digest of the present settings, so a process that lacks the state could read with others",
+			Cure: "Leave one. If setup prints a statement instead, have a DBA run that.", Commands: []string{"rowferry setup"},
+		})
 	}
 	var growth float64
 	if retained := current.Activity.Retained; retained != nil {

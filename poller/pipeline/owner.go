@@ -22,7 +22,7 @@ func foreign(o poller.Owner, s *state.State) bool {
 
 const foreignLog = "the slot or trigger log of this name at the source is another pipeline's (are ROWFERRY_SOURCE and ROWFERRY_STATE of the same one?)"
 
-var errForeignLog = settings.Errorf("%s, so it is left alone. If this pipeline is to replace that one, run `rowferry recover --take-over`", foreignLog)
+var errForeignLog = settings.Errorf("%s, so it is left alone. Correct the setting that is wrong. Only if this pipeline is to replace that one for good, run `rowferry recover --take-over`", foreignLog)
 
 // checkDigest is for a process without a state, which has only the mark to go by.
 // setup and recover need no digest, since a person runs them.
@@ -32,7 +32,9 @@ func checkDigest(o poller.Owner, s *settings.Settings, attended bool) error {
 	case !o.Exists:
 	case o.Settings != "" && o.Settings != s.Record().Digest():
 		return settings.Errorf(lost+" that was set up with other settings. Check ROWFERRY_STATE. If the state is lost, use the tables, stream and event settings that the pipeline had; "+
-			"to give the log to a pipeline with these, run `rowferry recover --take-over`", s.Name)
+			"to give the log to a pipeline with these, which lifts any column rule that they lack, run `rowferry recover --take-over`", s.Name)
+	case o.Settings != "" && s.DefaultState && o.State != s.State.Digest():
+		return settings.Errorf(lost+" whose state is kept elsewhere than in %s. Set ROWFERRY_STATE, or run this in the pipeline's own folder", s.Name, s.State)
 	case o.Settings == "" && s.DefaultStream && !attended:
 		return settings.Errorf(lost+", whose changes would go to a local file. Set the pipeline's ROWFERRY_STATE and ROWFERRY_STREAM, or run `rowferry setup` to take it over", s.Name)
 	}
@@ -129,7 +131,7 @@ func (r *Run) claim(ctx context.Context, owner poller.Owner, by taker) error {
 func (r *Run) leaveMark(ctx context.Context) error {
 	current := r.State()
 	id := current.IDs[len(current.IDs)-1]
-	err := r.pipeline.Source.SetMark(ctx, poller.Mark{Pipeline: id, Settings: current.Settings.Digest(), Adopted: current.Adopted})
+	err := r.pipeline.Source.SetMark(ctx, poller.Mark{Pipeline: id, Settings: current.Settings.Digest(), State: r.pipeline.Settings.State.Digest(), Adopted: current.Adopted})
 	if errors.As(err, new(*poller.MarkDeniedError)) {
 		r.Warn(err.Error())
 		return nil

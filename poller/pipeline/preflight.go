@@ -21,7 +21,7 @@ func roomIn(current state.State) func(planned state.Checkpoint) error {
 			return nil
 		}
 		const many = 99_999_999
-		full := state.State{Checkpoint: planned, Settings: current.Settings, Withheld: current.Withheld}
+		full := state.State{Checkpoint: planned, Settings: current.Settings, FormerRules: current.FormerRules}
 		for _, table := range planned.Tables {
 			full.Snapshots = append(full.Snapshots, state.Snapshot{Request: "123456789012", Table: table.ID})
 			full.Activity.Count(table.String(), state.Counts{Creates: many, Updates: many, Deletes: many, Reads: many})

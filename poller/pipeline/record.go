@@ -25,9 +25,9 @@ func (r *Run) record(ctx context.Context, v *revision) error {
 			return err
 		}
 	}
-	if v.hidden != nil { // Its error or its warnings may quote a key.
+	if last := before.Activity.LastRun; v.hidden != nil && last != nil { // Its error or its warnings may quote a key.
 		r.mu.Lock()
-		r.activity.LastRun = nil
+		r.activity.LastRun = &state.LastRun{Began: last.Began, Duration: last.Duration, Events: last.Events, CaughtUp: last.CaughtUp, Paused: last.Paused}
 		r.mu.Unlock()
 	}
 	var cancelled []string
@@ -35,7 +35,7 @@ func (r *Run) record(ctx context.Context, v *revision) error {
 		if len(next.FirstHashes) == 0 {
 			next.FirstHashes = next.Settings.Hashes()
 		}
-		next.Format, next.Settings, next.Withheld, cancelled = state.Format, v.next, v.withheld, nil
+		next.Format, next.Settings, next.FormerRules, cancelled = state.Format, v.next, v.formerRules, nil
 		for i := range next.Skips {
 			if v.hidden != nil {
 				next.Skips[i].Error = ""

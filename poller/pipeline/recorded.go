@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -34,6 +35,15 @@ func CheckReader(ctx context.Context, store poller.Store, s *settings.Settings) 
 		current.Settings["STREAM"] = s.Record()["STREAM"]
 	}
 	return current.CheckSettings(s)
+}
+
+// RecordedCapture returns the CAPTURE that setup recorded, or else the given one.
+func RecordedCapture(ctx context.Context, store poller.Store, s *settings.Settings) (string, error) {
+	current, err := statestore.New(store, s.Name).Load(ctx)
+	if current.Settings == nil {
+		return s.Capture, err
+	}
+	return cmp.Or(current.Settings["CAPTURE"], "log"), nil
 }
 
 func (p *Pipeline) checkSettings(current *state.State) error {

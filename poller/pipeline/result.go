@@ -119,7 +119,7 @@ func (r *Run) warnOfStandingFaults() {
 		unverified = append(unverified, table.String())
 	}
 	if len(unverified) > 0 {
-		r.Warn("the pipeline's state was lost, and it resumed from the source's log. A snapshot may have been under way, so these tables are unverified: " +
+		r.Warn("the pipeline's state was lost, or is not in " + r.pipeline.Settings.State.String() + ", and it resumed from the source's log. A snapshot may have been under way, so these tables are unverified: " +
 			wording.ListSome(unverified) + ". Run `rowferry snapshot` for them, or `rowferry recover --no-snapshot` if they are whole")
 	}
 	for _, snapshot := range snapshotsOf(&current) {

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,9 +24,9 @@ type revision struct {
 	// stale are the captured tables whose earlier events no longer do for consumers, and rekeyed those of them with a new key.
 	stale, rekeyed []state.Table
 	// hidden are the qualified columns that show less, or otherwise, than before. hiding has their tables.
-	hidden   []string
-	hiding   []state.Table
-	withheld []string
+	hidden      []string
+	hiding      []state.Table
+	formerRules []state.FormerRules
 }
 
 // noSnapshot are the settings whose change leaves what consumers have as good as new, or is judged table by table.
@@ -37,7 +38,7 @@ var noSnapshot = []string{
 // revise compares setup's settings with the recorded ones. It refuses a change that looks like a slip.
 func (p *Pipeline) revise(ctx context.Context, current state.State) (*revision, error) {
 	s := p.Settings
-	v := &revision{next: s.Record(), withheld: current.Withheld}
+	v := &revision{next: s.Record(), formerRules: current.FormerRules}
 	if v.differences = current.Settings.Compare(v.next); current.Position == "" || current.Settings != nil && v.differences == nil {
 		v.differences = nil
 		return v, nil
@@ -67,11 +68,57 @@ func (p *Pipeline) revise(ctx context.Context, current state.State) (*revision, 
 		}
 	}
 	was, is := earlier.Format(), v.next.Format()
-	if err := v.compareColumns(&current, was, is, s.ColumnRevealList); err != nil {
+	if err := cmp.Or(v.checkExcluded(earlier, s), v.compareColumns(&current, was, is, s.ColumnRevealList)); err != nil {
 		return nil, err
 	}
+	v.rememberRules(&current, earlier)
 	v.compareTables(&current, was, is)
 	return v, nil
+}
+
+// checkExcluded fails if a table would be captured only because TABLES_EXCLUDE is missing.
+func (v *revision) checkExcluded(earlier settings.Record, s *settings.Settings) error {
+	_, excluded := earlier.Tables()
+	for _, table := range v.tables {
+		if name := table.Names[0]; s.TablesExclude.Empty() && excluded.Match(name) {
+			if selection, err := s.Tables.Select([]settings.TableName{name}); err != nil || !selection.Tables[name] {
+				return settings.Errorf("ROWFERRY_TABLES_EXCLUDE is not set, and was recorded as '%s': set it again. To capture %s from now on, name it in ROWFERRY_TABLES", excluded, name)
+			}
+		}
+	}
+	return nil
+}
+
+// rememberRules keeps the rules of the tables that leave, and forgets those of the tables that return.
+func (v *revision) rememberRules(current *state.State, earlier settings.Record) {
+	wanted := map[settings.TableName]bool{}
+	for _, table := range v.tables {
+		for _, name := range table.Names {
+			wanted[name] = true
+		}
+	}
+	leaving := state.FormerRules{Rules: earlier.Rules()}
+	for _, table := range current.Tables {
+		leaving.Tables = append(leaving.Tables, table.TableName)
+	}
+	v.formerRules = nil
+	for _, former := range append(slices.Clone(current.FormerRules), leaving) {
+		former.Tables = slices.DeleteFunc(slices.Clone(former.Tables), func(name settings.TableName) bool { return wanted[name] })
+		if len(former.Tables) > 0 && len(former.Rules) > 0 {
+			v.formerRules = append(v.formerRules, former)
+		}
+	}
+}
+
+// rulesBefore returns the rules that a table which is not captured would have had. An include list
+// leaves out every column of a table that was never captured, and so hides none of them.
+func rulesBefore(current *state.State, was *settings.Format, table settings.TableName) *settings.Format {
+	for _, former := range current.FormerRules {
+		if slices.Contains(former.Tables, table) {
+			return former.Rules.Format()
+		}
+	}
+	return &settings.Format{ColumnExcludeList: was.ColumnExcludeList, ColumnRules: was.ColumnRules}
 }
 
 // captured finds one of the revision's tables in the state. A table that is new has no ID.
@@ -84,7 +131,7 @@ func captured(current *state.State, table poller.Table) state.Table {
 
 // compareColumns fails if a column would show more than it does, and reveal does not name it.
 func (v *revision) compareColumns(current *state.State, was, is *settings.Format, reveal settings.Patterns) error {
-	former, withheld := current.Hidden(), slices.Clone(current.Withheld)
+	former := current.Hidden()
 	var revealed []string
 	lift := func(names ...string) {
 		if !slices.ContainsFunc(names, reveal.Match) {
@@ -94,7 +141,10 @@ func (v *revision) compareColumns(current *state.State, was, is *settings.Format
 	var kept []string
 	for _, table := range v.tables {
 		saved := captured(current, table)
-		kept = append(kept, saved.ID)
+		rules := was
+		if kept = append(kept, saved.ID); saved.ID == "" {
+			rules = rulesBefore(current, was, saved.TableName)
+		}
 		for _, column := range table.Columns {
 			// The name under which it was hidden counts for the old rules, whatever it is called now.
 			names, known := slices.Clone(column.Qualified), false
@@ -104,17 +154,10 @@ func (v *revision) compareColumns(current *state.State, was, is *settings.Format
 					delete(former[saved.ID], number)
 				}
 			}
-			before, now := was.Treatment(names...), is.Treatment(column.Qualified...)
+			before, now := rules.Treatment(names...), is.Treatment(column.Qualified...)
 			switch {
-			case saved.ID == "" && slices.Contains(withheld, names[0]):
-				withheld = slices.DeleteFunc(withheld, func(name string) bool { return name == names[0] })
-				if !now.Hides() {
-					lift(names...)
-				}
-				continue
 			case saved.ID == "":
-				// An include list leaves out every column of a table that is not captured, and so hides none of them.
-				if before.Hides() && len(was.ColumnIncludeList) == 0 && now.Weaker(before) {
+				if now.Weaker(before) {
 					lift(names...)
 				}
 				continue
@@ -136,12 +179,9 @@ func (v *revision) compareColumns(current *state.State, was, is *settings.Format
 			}
 		}
 	}
-	for id, columns := range former {
-		for _, name := range columns {
-			switch now := is.Treatment(name); {
-			case !slices.Contains(kept, id):
-				withheld = append(withheld, name)
-			case !now.Hides() || now.Weaker(was.Treatment(name)): // It is dropped, and the backlog may still have it.
+	for _, id := range kept {
+		for _, name := range former[id] { // These are dropped, and the backlog may still have them.
+			if now := is.Treatment(name); !now.Hides() || now.Weaker(was.Treatment(name)) {
 				lift(name)
 			}
 		}
@@ -150,7 +190,6 @@ func (v *revision) compareColumns(current *state.State, was, is *settings.Format
 		return settings.Errorf("these settings would show more of the hidden %s: restore the column rules. To reveal a column on purpose, name it in ROWFERRY_COLUMN_REVEAL_LIST and run setup again",
 			wording.ListSome(revealed))
 	}
-	v.withheld = slices.Compact(slices.Sorted(slices.Values(withheld)))
 	return nil
 }
 
@@ -228,7 +267,7 @@ func (v *revision) report(s *settings.Settings) (changes, warnings []string) {
 	}
 	if v.hidden != nil {
 		warnings = append(warnings, "earlier events keep the former values of "+wording.ListSome(v.hidden)+
-			" in the stream and its overflow until their retention ends, and a file keeps them for good. `rowferry apply` removes them from the warehouse; other consumers must remove their own")
+			" in the stream and its overflow until their retention ends, and a file keeps them for good. `rowferry apply` removes them from the warehouse, where a table whose key is among them is empty until its snapshot arrives; other consumers must remove their own")
 	}
 	if v.rekeyed != nil {
 		warnings = append(warnings, "the key of "+names(v.rekeyed)+

@@ -24,6 +24,7 @@ func (r *Run) upgrade(ctx context.Context, repartitioned bool) error {
 	if err := r.pipeline.checkDestinations(ctx, &current, topics, repartitioned); err != nil {
 		return err
 	}
+	r.pipeline.Log.Info("the pipeline has no recorded settings yet, so this run records its own", "settings", r.pipeline.Settings.Record())
 	return r.record(ctx, &revision{tables: tables, next: r.pipeline.Settings.Record()})
 }
 
@@ -59,20 +60,17 @@ func (p *Pipeline) checkDestinations(ctx context.Context, current *state.State, 
 	return errors.Join(failure, state.Unrecorded("it has published to %s, where ROWFERRY_STREAM and ROWFERRY_TOPIC_PREFIX do not lead", wording.ListSome(slices.Sorted(maps.Keys(pins)))))
 }
 
-// usedStream is false for a file that the pipeline does not seem to have written. Kinesis leaves
-// no lanes behind, so the default file, which a missing setting leads to, must prove itself.
+// usedStream is false for a file that the pipeline does not seem to have written. Kinesis leaves no
+// lanes behind, so the default file, which a missing setting leads to, must also be newer than the pipeline.
 func (p *Pipeline) usedStream(current *state.State, hasLanes bool) bool {
 	s := p.Settings
-	if s.Stream.Scheme != "file" || !s.DefaultStream && !hasLanes || strings.Contains(s.Stream.Target, "{topic}") {
+	if s.Stream.Scheme != "file" || strings.Contains(s.Stream.Target, "{topic}") {
 		return true
 	}
 	file, err := os.Stat(s.Stream.Target)
-	if err != nil {
-		return false
+	if err != nil || !s.DefaultStream {
+		return err == nil && (!hasLanes || file.Size() > 0)
 	}
-	written := file.Size() > 0 && (!s.DefaultStream || !file.ModTime().Before(time.UnixMilli(int64(current.Epoch)).Truncate(time.Second)))
-	if !s.DefaultStream {
-		return written
-	}
+	written := file.Size() > 0 && !file.ModTime().Before(time.UnixMilli(int64(current.Epoch)).Truncate(time.Second))
 	return !hasLanes && s.State.Scheme == "file" && (written || len(current.Activity.Counts) == 0)
 }

@@ -91,7 +91,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 		return s.alterPublication(ctx, []string{drop})
 	}
 	if st.Publication != nil {
-		out.Warn("the publication stays, because setup did not make it. To remove it: " + drop)
+		out.Warn("the publication stays, because setup did not make it, or another pipeline reads it. To remove it: " + drop)
 	}
 	return s.unmark(ctx)
 }

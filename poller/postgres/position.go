@@ -44,7 +44,7 @@ func parsePosition(text string) (p position, err error) {
 			return p, nil
 		}
 	}
-	return position{}, fmt.Errorf("the checkpoint %q is not one of a Postgres log: give this pipeline a ROWFERRY_NAME of its own", text)
+	return position{}, fmt.Errorf("the checkpoint %q is not one of a Postgres log: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
 }
 
 func (p position) String() string { return string(p.append(nil)) }

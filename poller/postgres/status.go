@@ -50,7 +50,9 @@ type publicationStatus struct {
 	// Revision changes with its options or its owner.
 	ID, Revision string
 	// Complete means that it publishes inserts, updates and deletes.
-	Complete, Truncates, ViaRoot, Ours bool
+	Complete, Truncates, ViaRoot bool
+	// Ours means that a setup made it, and that no other pipeline reads it.
+	Ours bool
 }
 
 var errStandby = errors.New("the database is a standby: point ROWFERRY_SOURCE at the primary, or list every host in it. Only a pipeline that was set up on a standby of Postgres 16 or later reads from one")
@@ -87,7 +89,9 @@ const tablesSQL = `WITH p AS (SELECT *, xmin AS revision FROM pg_publication WHE
 		WHERE t.relispartition AND ancestor.oid <> t.oid AND ancestor.member)
 SELECT json_build_object('latest', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,
 	'publication', (SELECT json_build_object('id', oid, 'revision', revision, 'complete', pubinsert AND pubupdate AND pubdelete, 'truncates', pubtruncate,
-		'viaRoot', pubviaroot, 'ours', starts_with(obj_description(oid, 'pg_publication'), $2)) FROM p),
+		'viaRoot', pubviaroot, 'ours', starts_with(comment, $2) AND NOT EXISTS (SELECT FROM pg_get_replication_slots()
+			WHERE slot_name <> $3 AND (slot_name = pubname OR strpos(comment, 'rowferry slot=' || slot_name || ' ') > 0)))
+		FROM p, obj_description(oid, 'pg_publication') comment),
 	'tables', (SELECT json_agg(json_build_object('id', t.oid, 'schema', nspname, 'name', relname, 'binding', binding,
 			'root', CASE WHEN relispartition THEN pg_partition_root(t.oid)::oid END, 'partitioned', relkind = 'p',
 			'parent', CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = t.oid) END, 'unrestricted', unrestricted,
@@ -106,7 +110,7 @@ func (s *Source) inspectNamed(ctx context.Context, db *pg.Session, slot, publica
 		schemaBinding = schemaBindingSQL
 	}
 	st := &status{}
-	err := db.Read(ctx, st, pg.Query(serverSQL), pg.Query(pg.RunningSQL), pg.Query(standbysSQL), pg.Query(slotSQL, slot), pg.Query(fmt.Sprintf(tablesSQL, schemaBinding), publication, mark))
+	err := db.Read(ctx, st, pg.Query(serverSQL), pg.Query(pg.RunningSQL), pg.Query(standbysSQL), pg.Query(slotSQL, slot), pg.Query(fmt.Sprintf(tablesSQL, schemaBinding), publication, mark, slot))
 	if err != nil {
 		return nil, fmt.Errorf("inspecting the slot and the publication: %w", err)
 	}

@@ -134,7 +134,7 @@ func parsePosition(text string) (p position, err error) {
 			return p, nil
 		}
 	}
-	return position{}, fmt.Errorf("the checkpoint %q is not one of SQL Server's change data capture: give this pipeline a ROWFERRY_NAME of its own", text)
+	return position{}, fmt.Errorf("the checkpoint %q is not one of SQL Server's change data capture: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
 }
 
 // before is the position that precedes a commit's changes.

@@ -32,7 +32,7 @@ func parsePosition(text string) (position, error) {
 			return position{parts[0], batch, parts[2][0] == '1', step}, nil
 		}
 	}
-	return position{}, fmt.Errorf("the checkpoint %q is not one of a trigger log: give this pipeline a ROWFERRY_NAME of its own, or tear the other down with its own ROWFERRY_CAPTURE", text)
+	return position{}, fmt.Errorf("the checkpoint %q is not one of a trigger log: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own, or tear the other down with its own ROWFERRY_CAPTURE", text)
 }
 
 func (p position) String() string { return string(p.append(nil)) }

@@ -25,8 +25,8 @@ func (l *Location) Decode(text string) error {
 	return nil
 }
 
-// identity is the place alone, without credentials or the options for reaching it.
-func (l Location) identity() string {
+// String is the place alone, without credentials or the options for reaching it.
+func (l Location) String() string {
 	switch l.Scheme {
 	case "":
 		return ""

@@ -70,8 +70,6 @@ func spell(value any) string {
 			return string(value)
 		}
 		return "hex:" + hex.EncodeToString(value)
-	case Location:
-		return value.identity()
 	}
 	return fmt.Sprint(value)
 }
@@ -100,6 +98,9 @@ func (r Record) Digest() string {
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:16])
 }
+
+// Digest names the place without showing it.
+func (l Location) Digest() string { return Record{"": l.String()}.Digest() }
 
 // Tables returns the recorded TABLES and TABLES_EXCLUDE.
 func (r Record) Tables() (listed, excluded TableList) {

@@ -124,6 +124,13 @@ func (r Record) Format() *Format {
 	return f
 }
 
+// Rules returns only the column rules.
+func (r Record) Rules() Record {
+	rules := maps.Clone(r)
+	maps.DeleteFunc(rules, func(name, _ string) bool { return !strings.HasPrefix(name, "COLUMN_") })
+	return rules
+}
+
 // Hashes returns only the hash rules.
 func (r Record) Hashes() Record {
 	hashes := maps.Clone(r)

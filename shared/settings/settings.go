@@ -75,8 +75,8 @@ type Settings struct {
 	WarehouseOnBadMessage     string    `default:"stop" oneof:"stop park" desc:"what apply does with a message that it cannot apply"`
 	WarehouseCaptureFiles     Location  `desc:"the folder or container of Event Hubs Capture, which apply then reads in place of STREAM"`
 
-	// DefaultStream says that STREAM is unset.
-	DefaultStream bool `ignored:"true"`
+	// DefaultStream and DefaultState say that STREAM and STATE are unset.
+	DefaultStream, DefaultState bool `ignored:"true"`
 	// Warnings name the variables that were not understood.
 	Warnings []string `ignored:"true"`
 }
@@ -145,7 +145,7 @@ func (s *Settings) complete() error {
 	if s.DefaultStream = s.Stream.Scheme == ""; s.DefaultStream {
 		s.Stream = Location{Scheme: "file", Target: localFolder + "/events.jsonl"}
 	}
-	if s.State.Scheme == "" {
+	if s.DefaultState = s.State.Scheme == ""; s.DefaultState {
 		s.State = Location{Scheme: "file", Target: localFolder + "/state"}
 	}
 	if s.Stream.Scheme == "kafka" {

@@ -94,3 +94,13 @@ func TestAPollThatMeetsDebeziumsSlotDoesNotMakeItItsOwn(t *testing.T) {
 	same(t, 1, slots())
 	same(t, `Debezium's \ own`, testbed.Value[string](t, server, "SELECT obj_description(oid, 'pg_publication') FROM pg_publication"))
 }
+
+func TestAPublicationThatTwoPipelinesReadIsNeitherShrunkNorDropped(t *testing.T) {
+	t.Parallel()
+	db := open(t, onSlot)
+	first, second := db.pipeline().Ready(), db.pipeline("NAME="+db.name+"_2", "PUBLICATION_NAME="+db.name, "TABLES=@.orders").Ready()
+	has(t, second.Must("teardown").Stdout, "another pipeline reads it")
+	db.exec("INSERT INTO users VALUES (2, 'Bob', '')")
+	expect(first, `c users {"id":2}`)
+	same(t, []string{}, first.Must("teardown").Warnings)
+}

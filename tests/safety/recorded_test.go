@@ -34,7 +34,7 @@ func TestAProcessWithOtherSettingsReadsNothing(t *testing.T) {
 		lacks(t, everything(t, p.Dir), "bob-private", "first-salt")
 		expect(p, `c users {"id":2}`)
 
-		p.Set("STREAM=").Must("teardown")
+		p.Set("STREAM=", "CAPTURE=").Must("teardown")
 		same(t, 0, len(p.State()))
 		same(t, 0, len(db.pipeline().Findings("foreign-log")))
 	})
@@ -89,10 +89,10 @@ func TestAProcessWithoutTheStateGoesOnOnlyWithTheSameSettings(t *testing.T) {
 		db := open(t, source)
 		p := db.pipeline("COLUMN_EXCLUDE_LIST=@.users.email").Ready()
 		db.exec("INSERT INTO users VALUES (2, 'Bob', 'bob-private')")
-		for _, slip := range []string{"STREAM=", "COLUMN_EXCLUDE_LIST=", "TABLES=@.users"} {
+		for slip, why := range map[string]string{"STREAM=": "other settings", "COLUMN_EXCLUDE_LIST=": "other settings", "TABLES=@.users": "other settings", "BUDGET=": "kept elsewhere"} {
 			db.with(p, []string{"STATE=", "ON_GAP=resnapshot", slip}, func() {
 				for _, command := range []string{"poll", "setup", "recover"} {
-					p.Fails(2, command, "set up with other settings")
+					p.Fails(2, command, why)
 				}
 				same(t, 1, len(p.Findings("foreign-log")))
 				has(t, p.Must("teardown").Stdout, "so it stays")
@@ -117,8 +117,12 @@ func TestWithoutADigestNothingGoesToTheDefaultFile(t *testing.T) {
 			onPostgresTriggers: "UPDATE " + db.name + "_capture.changes SET new_row = NULL WHERE id = -1",
 			onMariaDB:          "UPDATE " + db.name + "_capture_changes SET new_row = NULL WHERE id = -1",
 		}[source], "INSERT INTO orders VALUES (2, 5)")
+		same(t, 1, len(p.Findings("mark-outdated")))
 		p.DeleteState()
-		db.with(p, []string{"STATE=", "STREAM="}, func() { p.Fails(2, "poll", "would go to a local file") })
+		db.with(p, []string{"STATE=", "STREAM="}, func() {
+			p.Fails(2, "poll", "would go to a local file")
+			has(t, p.Must("teardown").Stdout, "so it stays")
+		})
 		if _, err := os.Stat(filepath.Join(p.Dir, ".rowferry", "events.jsonl")); err == nil {
 			t.Error("the default file was made")
 		}

@@ -86,6 +86,7 @@ func TestSetupShowsMoreOfAColumnOnlyIfItIsNamed(t *testing.T) {
 		// A table that leaves takes its rules along, and may not come back without them.
 		p.Set(db.expand("TABLES=@.orders", "COLUMN_EXCLUDE_LIST=", "COLUMN_TRUNCATE_TO_1_CHARS=")...).Must("setup")
 		p.Set(db.expand("TABLES=@.orders,@.users", "COLUMN_TRUNCATE_TO_1_CHARS=@.users.name")...).Fails(2, "setup", "users.email")
+		db.with(p, []string{"COLUMN_TRUNCATE_TO_99_CHARS=@.users.email"}, func() { p.Fails(2, "setup", "users.email") })
 		p.Set(db.expand("COLUMN_EXCLUDE_LIST=@.users.email")...).Must("setup")
 		expect(p, usersRead)
 		lacks(t, everything(t, p.Dir), "ann-private")
@@ -114,5 +115,24 @@ func TestSettingsCanChangeDuringAGap(t *testing.T) {
 		p.Set(db.expand("COLUMN_EXCLUDE_LIST=@.users.email")...).Fails(1, "setup", "rowferry recover")
 		p.Must("recover")
 		lacks(t, fmt.Sprintf("%s", harness.ByPosition(expect(p, usersRead, ordersRead), "users")), "ann-private")
+	})
+}
+
+func TestATableDoesNotReturnWithoutItsIncludeList(t *testing.T) {
+	t.Parallel()
+	db := open(t, onSlot)
+	p := db.pipeline("TABLES=@.users", "COLUMN_INCLUDE_LIST=@.users.id").Ready()
+	p.Change("TABLES=public.orders", "COLUMN_INCLUDE_LIST=")
+	p.Set("TABLES=public.*").Fails(2, "setup", "public.users.email", "ROWFERRY_COLUMN_REVEAL_LIST")
+	expect(p.Change("COLUMN_INCLUDE_LIST=public.users.id,public.orders..*"), usersRead, ordersRead)
+}
+
+func TestAMissingExclusionCapturesNoTable(t *testing.T) {
+	each(t, allSources, func(t *testing.T, source string) {
+		db := open(t, source)
+		p := db.pipeline("TABLES=@.*", "TABLES_EXCLUDE=@.users").Ready()
+		p.Set("TABLES_EXCLUDE=").Fails(2, "setup", "ROWFERRY_TABLES_EXCLUDE is not set")
+		expect(p)
+		expect(p.Change(db.expand("TABLES=@.*,@.users")...), usersRead)
 	})
 }

@@ -142,7 +142,13 @@ func TestAPipelineThatWasKilledInASnapshotGoesOn(t *testing.T) {
 		same(t, r.sourceRows(), harness.ByPosition(r.Records(), "items"))
 		same(t, r.sourceRows(), harness.ByArrival(r.Records(), "items"))
 		same(t, len(r.Records()), strings.Count(r.Must("tail").Stdout, "\n"))
-		same(t, r.old[0].Event.Source.SchemaVersion, reads[0].Event.Source.SchemaVersion)
+		if engine == "mariadb-triggers" && string(shape.Columns[1].Unavailable) == `""` {
+			// Format 1 named the empty string as a placeholder, which MySQL's events never have.
+			shape.Columns[1].Unavailable = nil
+			same(t, shape.Fingerprint(), reads[0].Event.Source.SchemaVersion)
+		} else {
+			same(t, r.old[0].Event.Source.SchemaVersion, reads[0].Event.Source.SchemaVersion)
+		}
 
 		reached, err := strconv.Atoi(r.field("snapshots.0.ranges.0.after.0").(string))
 		testbed.Must(t, err)

@@ -60,6 +60,14 @@ func (in *Invocation) Recover(ctx context.Context, allowed pipeline.Recovery) (p
 
 // Teardown removes the pipeline.
 func (in *Invocation) Teardown(ctx context.Context, dropAdopted bool) (pipeline.Result, error) {
+	store, err := in.openStore(ctx)
+	if err == nil {
+		in.Settings.Capture, err = pipeline.RecordedCapture(ctx, store, in.Settings)
+		err = errors.Join(err, store.Close())
+	}
+	if err != nil {
+		return pipeline.Result{}, err
+	}
 	return with(ctx, in, func(p *adapters) (pipeline.Result, error) {
 		result, err := p.Teardown(ctx, dropAdopted)
 		if err != nil {

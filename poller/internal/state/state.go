@@ -40,8 +40,8 @@ type State struct {
 	Settings settings.Record `json:"settings,omitempty"`
 	// FirstHashes are the hash rules that were recorded first, once Settings have changed. Shapes of format 1 do not name their hashes.
 	FirstHashes settings.Record `json:"first_hashes,omitempty"`
-	// Withheld holds the hidden columns of tables that are no longer captured, in case those return.
-	Withheld []string `json:"withheld,omitempty"`
+	// FormerRules are those of the tables that are no longer captured, in case those return.
+	FormerRules []FormerRules `json:"former_rules,omitempty"`
 	// Gap stays until it is recovered from, because its signs at the source may not.
 	Gap *Gap `json:"gap,omitempty"`
 	// Unverified holds the IDs of the tables whose snapshots may have been lost with an earlier state.
@@ -55,6 +55,12 @@ type State struct {
 	Window    *Window    `json:"window,omitempty"`
 	// Windows counts those opened so far.
 	Windows uint64 `json:"windows,omitempty"`
+}
+
+// FormerRules are the column rules that were recorded when some tables left the pipeline.
+type FormerRules struct {
+	Tables []settings.TableName `json:"tables"`
+	Rules  settings.Record      `json:"rules"`
 }
 
 // Gap is a loss of changes from the log: of these tables, or of all if there are none.

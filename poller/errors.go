@@ -38,7 +38,7 @@ var ErrNotSetUp = state.ErrNotSetUp
 
 // StalledError says that a run used its whole budget without getting anywhere.
 type StalledError struct {
-	// Reason ends with the cure.
+	// Reason ends with the fix.
 	Reason string
 }
 

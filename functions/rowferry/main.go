@@ -17,7 +17,7 @@ import (
 func main() {
 	h := host.New()
 	connect.Add(h)
-	h.AddFiles()
+	addFiles(h)
 	awscloud.Add(h)
 	gcpcloud.Add(h)
 	kafkacloud.Add(h, awscloud.MSK())

@@ -92,7 +92,7 @@ func (r *Run) noteEnd(result Result, began time.Time, err error) {
 	r.activity.LastRun = last
 }
 
-// shorten cuts the middle, since a message starts with its cause and ends with its cure.
+// shorten cuts the middle, since a message starts with its cause and ends with its fix.
 func shorten(text string) string {
 	if len(text) <= longestRecordedText {
 		return text

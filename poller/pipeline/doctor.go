@@ -36,7 +36,7 @@ func (p *Pipeline) Doctor(ctx context.Context) Diagnosis {
 		ofSource = slices.DeleteFunc(ofSource, func(f poller.Finding) bool { return f.Check == "gap" })
 	}
 	findings = append(append(findings, ofSource...), p.diagnoseStream(ctx, current.Checkpoint, sound)...)
-	if err == nil { // These come last, since their cures need the others.
+	if err == nil { // These come last, since their fixes need the others.
 		findings = append(findings, p.diagnoseState(&current)...)
 		findings = append(p.diagnoseSetup(ctx, &current, findings), findings...)
 	}
@@ -77,7 +77,7 @@ func (p *Pipeline) diagnoseSource(ctx context.Context, current *state.State) (fi
 	}
 	if problem := retentionProblem(p.Settings, backlog, growth); problem != "" {
 		findings = append(findings, poller.Finding{
-			Check: "backlog", Problem: problem, Cure: "Mend what keeps the pipeline from catching up, and let it run.", Commands: []string{"rowferry poll"},
+			Check: "backlog", Problem: problem, Cure: "Fix what keeps the pipeline from catching up, and let it run.", Commands: []string{"rowferry poll"},
 		})
 	}
 	return findings, true
@@ -131,9 +131,9 @@ func (p *Pipeline) diagnoseState(s *state.State) (findings []poller.Finding) {
 	case s.Gap != nil:
 		findings = append(findings, (&poller.GapError{Reason: s.Gap.Reason}).Finding())
 	case last != nil && last.StuckAt != "" && !s.Skipped(last.StuckAt):
-		add(true, "event-stuck", true, "the last run failed: "+last.Error, "Mend the cause, or give that one event up.", "rowferry skip "+last.StuckAt, "rowferry poll")
+		add(true, "event-stuck", true, "the last run failed: "+last.Error, "Fix the cause, or give that one event up.", "rowferry skip "+last.StuckAt, "rowferry poll")
 	case last != nil && last.Error != "":
-		add(true, "run-failed", true, "the last run failed: "+last.Error, "Mend the cause. The next run that succeeds clears this.", "rowferry poll")
+		add(true, "run-failed", true, "the last run failed: "+last.Error, "Fix the cause. The next run that succeeds clears this.", "rowferry poll")
 	}
 	add(deadRun(s) != "", "run-killed", false, deadRun(s), "If it repeats, look in the function's log for a timeout or a lack of memory.", "rowferry poll")
 	add(silence(s) != "", "no-runs", true, silence(s), "Check the scheduler and the function's log, or tear down a pipeline that is no longer wanted.", "rowferry poll")
@@ -141,7 +141,7 @@ func (p *Pipeline) diagnoseState(s *state.State) (findings []poller.Finding) {
 	add(p.Settings.Paused, "paused", false, pausedWarning, "Unset ROWFERRY_PAUSED.")
 	for _, snapshot := range snapshotsOf(s) {
 		add(snapshot.Status == "failed", "snapshot-failed", true, fmt.Sprintf("the snapshot of %s failed: %s", snapshot.Table, snapshot.Error),
-			"Mend the cause, and resume it.", "rowferry snapshot --resume "+wording.ShellWord(snapshot.Table))
+			"Fix the cause, and resume it.", "rowferry snapshot --resume "+wording.ShellWord(snapshot.Table))
 	}
 	waiting := slices.ContainsFunc(s.Unverified, func(id string) bool { return s.Snapshot(id) == nil })
 	add(waiting, "unverified", false, "the state was lost, so a snapshot that was under way may be incomplete",

@@ -45,7 +45,7 @@ func (r *Run) relay(ctx context.Context, plan schedule) (caughtUp bool, err erro
 		if finishErr := source.Finish(finishCtx); errors.As(finishErr, new(*poller.GapError)) {
 			err = cmp.Or(err, finishErr)
 		} else if finishErr != nil && err == nil {
-			r.Warn(fmt.Sprintf("the last look at the source failed, so the next run publishes the latest changes again: %v", finishErr))
+			r.Warn(fmt.Sprintf("the last check of the source failed, so the next run publishes the latest changes again: %v", finishErr))
 			outcome.caughtUp = false
 		}
 	}

@@ -124,7 +124,7 @@ func (r *Run) warnOfStandingFaults() {
 	}
 	for _, snapshot := range snapshotsOf(&current) {
 		if snapshot.Status == "failed" {
-			r.Warn(fmt.Sprintf("the snapshot of %s failed: %s. Mend that, then run `rowferry snapshot --resume` or `--cancel` for the table", snapshot.Table, snapshot.Error))
+			r.Warn(fmt.Sprintf("the snapshot of %s failed: %s. Fix that, then run `rowferry snapshot --resume` or `--cancel` for the table", snapshot.Table, snapshot.Error))
 		}
 	}
 }

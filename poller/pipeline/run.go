@@ -16,7 +16,7 @@ const maxWarnings = 50
 // Run is one invocation that holds the lease. It is its source's poller.Checkpointer, and the snapshot.Holder.
 type Run struct {
 	out poller.Output
-	// publisher is that of the latest spell of relaying.
+	// publisher is the latest. A run that recovers from a gap has a second.
 	publisher *poller.Publisher
 	pipeline  *Pipeline
 	lease     *lease

@@ -11,7 +11,7 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 )
 
-// inspectionTime bounds a look at the source or the stream, either of which may be what is down.
+// inspectionTime bounds a question to the source or the stream, either of which may be what is down.
 const inspectionTime = 15 * time.Second
 
 // Status is where a pipeline stands.

@@ -26,7 +26,7 @@ const (
 
 const (
 	maxConditionBytes = 8 << 10
-	saltCure          = "set ROWFERRY_COLUMN_MASK_SALT, with which the state's copy is encrypted, and run `rowferry setup`"
+	saltFix           = "set ROWFERRY_COLUMN_MASK_SALT, with which the state's copy is encrypted, and run `rowferry setup`"
 )
 
 // Request is an action on some tables.
@@ -65,7 +65,7 @@ func (c *Coordinator) Submit(ctx context.Context, request Request, hiddenColumns
 			return nil, err
 		}
 		if secret = state.Mentions(request.Where, hidden); secret && !cipher.Enabled() {
-			return nil, settings.Errorf("the condition names a hidden column, and the state would hold it: choose the rows by another column, or %s", saltCure)
+			return nil, settings.Errorf("the condition names a hidden column, and the state would hold it: choose the rows by another column, or %s", saltFix)
 		}
 	}
 	var names []string

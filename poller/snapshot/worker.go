@@ -142,7 +142,7 @@ func (c *chunk) work(ctx context.Context, job Job, tracker *keyTracker) error {
 	}
 	defer table.Close()
 	if i := slices.IndexFunc(table.Key(), func(name string) bool { return slices.Contains(c.hidden, name) }); i >= 0 {
-		return fmt.Errorf("it is read in the order of the hidden column %q, whose values the state would hold: %s", table.Key()[i], saltCure)
+		return fmt.Errorf("it is read in the order of the hidden column %q, whose values the state would hold: %s", table.Key()[i], saltFix)
 	}
 	r, planning := &state.Range{}, c.task.Range == nil
 	if planning {

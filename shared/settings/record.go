@@ -38,7 +38,7 @@ func (s *Settings) Record() Record {
 		if unused || slices.Contains(free, v.Name) {
 			continue
 		}
-		if text := spell(reflect.ValueOf(s).Elem().FieldByName(v.field).Interface()); text != v.usual() {
+		if text := canonical(reflect.ValueOf(s).Elem().FieldByName(v.field).Interface()); text != v.usual() {
 			r[v.Name] = text
 		}
 	}
@@ -59,7 +59,7 @@ func (v Variable) usual() string {
 	return v.Default
 }
 
-func spell(value any) string {
+func canonical(value any) string {
 	switch value := value.(type) {
 	case *bool:
 		return strconv.FormatBool(value != nil && *value)

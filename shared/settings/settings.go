@@ -86,7 +86,7 @@ type Error struct{ message string }
 
 func (e *Error) Error() string { return e.message }
 
-// Errorf returns an *Error. The message should name the setting and the cure.
+// Errorf returns an *Error. The message should name the setting and the fix.
 func Errorf(format string, args ...any) error {
 	return &Error{fmt.Sprintf(format, args...)}
 }

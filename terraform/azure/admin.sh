@@ -36,6 +36,6 @@ if az account show --subscription "$SUBSCRIPTION" --output none; then
 	done
 fi
 
-echo "rowferry's $command failed. Mend the cause above, and run Terraform again." >&2
+echo "rowferry's $command failed. Fix the cause above, and run Terraform again." >&2
 [ "$command" != teardown ] || echo "Until then the database keeps its log for this pipeline, which can fill its disk." >&2
 exit 1

@@ -62,7 +62,7 @@ func (t *tally) judged(e checker.Evidence, v *checker.Verdict) {
 		return
 	}
 	if v.Gap {
-		t.add("gaps reported and mended", 1)
+		t.add("gaps reported and fixed", 1)
 	}
 	t.add("runs", len(e.Runs))
 	t.add("samples", len(e.Samples))

@@ -73,7 +73,7 @@ func (a *app) recoverCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "recover",
 		Short: "Go on after a gap, with new snapshots",
-		Long: `Recover mends what made a run report that changes may be missing. If the slot is of no
+		Long: `Recover fixes what made a run report that changes may be missing. If the slot is of no
 more use, it makes a new one, in a new epoch. It requests snapshots of the tables concerned.`,
 		Example: `  rowferry recover
   rowferry recover --no-snapshot`,

@@ -16,7 +16,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	var asJSON bool
 	command := &cobra.Command{
 		Use:   "doctor",
-		Short: "Find what is wrong, and show the cure",
+		Short: "Find what is wrong, and show the fix",
 		Long: `Doctor checks the source, the stream and the store, before or after setup. It changes
 nothing. It exits with 1 on a fault, and with 0 on mere advice.`,
 		Example: `  rowferry doctor

@@ -18,7 +18,7 @@ const longestRetry = 30 * time.Second
 
 // Monitor serves health and metrics at an address until ctx ends. The command's main supplies
 // it, so that no cloud's binary links a metrics library.
-type Monitor func(ctx context.Context, address, pipeline string, patience time.Duration) (observe func(telemetry.Sample), err error)
+type Monitor func(ctx context.Context, address, pipeline string, timeout time.Duration) (observe func(telemetry.Sample), err error)
 
 func (a *app) runCommand() *cobra.Command {
 	var listen string
@@ -75,7 +75,7 @@ func (a *app) loop(ctx context.Context, in *invocation.Invocation, interval time
 			backoff = 0
 		}
 		if retry.Sleep(ctx, pause) != nil {
-			return nil
+			return nil //nolint:nilerr // A signal is how it ends.
 		}
 	}
 }

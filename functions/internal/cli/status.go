@@ -51,7 +51,7 @@ func (a *app) statusCommand() *cobra.Command {
 					a.report(screen(describeStatus(status)))
 				}
 				if !watch || retry.Sleep(ctx, refreshInterval) != nil {
-					return nil
+					return nil //nolint:nilerr // A signal is how it ends.
 				}
 			}
 		}),

@@ -53,7 +53,7 @@ func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier ware
 		}
 		in.Log.Error("apply failed", "error", err, "retry_in", pause.String())
 		if retry.Sleep(ctx, pause) != nil {
-			return nil
+			return nil //nolint:nilerr // A signal is how it ends.
 		}
 	}
 }
@@ -88,9 +88,9 @@ and then a summary. It exits with 1 if a difference remains. Give it the poller'
 		case left == 0:
 			return nil
 		case verifier.Repair:
-			return fmt.Errorf("%d rows are repeated, which no repair mends: give the table a primary key, at the source and in the warehouse", left)
+			return fmt.Errorf("%d rows are repeated, which no repair fixes: give the table a primary key, at the source and in the warehouse", left)
 		default:
-			return fmt.Errorf("the warehouse differs from the source in %d places: `rowferry verify --repair` mends them", left)
+			return fmt.Errorf("the warehouse differs from the source in %d places: `rowferry verify --repair` fixes them", left)
 		}
 	})
 	command.Flags().BoolVar(&verifier.Repair, "repair", false, "write the source's version of each row that differs")

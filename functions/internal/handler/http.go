@@ -35,7 +35,7 @@ func Serve(host, port string, handler http.Handler) error {
 	}
 }
 
-// Status tells a wrong request or setting, which no retry mends, from other failures.
+// Status tells a wrong request or setting, which no retry fixes, from other failures.
 func Status(failure error) int {
 	if errors.As(failure, new(*settings.Error)) {
 		return http.StatusBadRequest

@@ -9,9 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/infra/blob/fileblob"
-	"github.com/rowferry/rowferry/infra/store/filestore"
-	"github.com/rowferry/rowferry/infra/stream/filestream"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/snapshot"
@@ -59,13 +56,6 @@ func New() *Host {
 		Secrets: map[string]func(context.Context, string) (string, error){},
 		SignIns: map[string]func(context.Context, string, string) (string, error){},
 	}
-}
-
-// AddFiles is for a machine whose disk lasts, which a function's does not.
-func (h *Host) AddFiles() {
-	h.Streams["file"] = func(_ context.Context, path string) (poller.Stream, error) { return filestream.New(path), nil }
-	h.Stores["file"] = func(_ context.Context, dir string) (poller.Store, error) { return filestore.New(dir), nil }
-	h.Overflows["file"] = func(_ context.Context, dir string) (poller.Overflow, error) { return fileblob.New(dir), nil }
 }
 
 // Secret returns the way to fetch the secret that a value refers to, or nil if it refers to none.

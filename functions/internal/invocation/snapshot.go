@@ -13,7 +13,7 @@ import (
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
-// watchInterval is the pause between looks at a snapshot that another run works on.
+// watchInterval is the pause between checks of a snapshot that another run works on.
 const watchInterval = 250 * time.Millisecond
 
 // Snapshot saves a request, and works on it for one budget, or with wait until it is done.

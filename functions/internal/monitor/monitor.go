@@ -19,8 +19,8 @@ import (
 
 type monitor struct {
 	pipeline string
-	// patience is how long a poll and the pause after it can take.
-	patience time.Duration
+	// timeout is how long a poll and the pause after it can take.
+	timeout time.Duration
 
 	mu     sync.Mutex
 	values telemetry.Sample
@@ -29,12 +29,12 @@ type monitor struct {
 }
 
 // Serve listens until ctx ends, and returns the function that takes each poll's sample.
-func Serve(ctx context.Context, address, pipeline string, patience time.Duration) (func(telemetry.Sample), error) {
+func Serve(ctx context.Context, address, pipeline string, timeout time.Duration) (func(telemetry.Sample), error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, settings.Errorf("--listen must be a free address, such as 127.0.0.1:9187, or :9187 in a container: %v", err)
 	}
-	m := &monitor{pipeline: pipeline, patience: patience, heard: time.Now(), values: telemetry.Sample{telemetry.Runs: 0, telemetry.Errors: 0, telemetry.Events: 0}}
+	m := &monitor{pipeline: pipeline, timeout: timeout, heard: time.Now(), values: telemetry.Sample{telemetry.Runs: 0, telemetry.Errors: 0, telemetry.Events: 0}}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
@@ -59,13 +59,13 @@ func (m *monitor) observe(sample telemetry.Sample) {
 	}
 }
 
-// answer keeps a failing poll out of liveness: a restart cures neither a stream nor a database.
+// answer keeps a failing poll out of liveness: a restart fixes neither a stream nor a database.
 func (m *monitor) answer(w http.ResponseWriter, mustSucceed bool) {
 	m.mu.Lock()
 	silence, failed := time.Since(m.heard), m.failed
 	m.mu.Unlock()
 	switch {
-	case silence > m.patience:
+	case silence > m.timeout:
 		http.Error(w, fmt.Sprintf("no poll has ended for %s", silence.Round(time.Second)), http.StatusServiceUnavailable)
 	case failed && mustSucceed:
 		http.Error(w, "the last poll failed: see `rowferry status`", http.StatusServiceUnavailable)

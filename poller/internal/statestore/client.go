@@ -96,13 +96,13 @@ func (c *Client) Update(ctx context.Context, change func(*state.State) error) (s
 	}
 }
 
-// Remove deletes the item if doomed still holds for it, and reports whether it is gone.
-func (c *Client) Remove(ctx context.Context, doomed func(*state.State) bool) (bool, error) {
+// Remove deletes the item if condition still holds for it, and reports whether it is gone.
+func (c *Client) Remove(ctx context.Context, condition func(*state.State) bool) (bool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for attempt := 0; c.item.Version != ""; attempt++ {
 		current, err := state.Parse(c.item.Value)
-		if err != nil || !doomed(&current) {
+		if err != nil || !condition(&current) {
 			return false, err
 		}
 		if err = c.store.Delete(ctx, c.key, c.item.Version); err == nil {

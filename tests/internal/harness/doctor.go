@@ -31,7 +31,7 @@ func (p *Pipeline) Findings(check string) []poller.Finding {
 }
 
 // Cure expects a finding, applies what doctor printed, and expects the finding to be gone.
-// exec runs one statement. byHand, which may be nil, is the part that the cure gives in words;
+// exec runs one statement. byHand, which may be nil, is the part that the fix gives in words;
 // it comes between the SQL and the commands.
 func (p *Pipeline) Cure(check string, fault bool, exec func(sql string), byHand func()) {
 	p.T.Helper()
@@ -42,7 +42,7 @@ func (p *Pipeline) Cure(check string, fault bool, exec func(sql string), byHand 
 	}
 	finding := diagnosis.Findings[i]
 	if finding.Fault != fault || finding.Problem == "" || finding.Cure == "" {
-		p.T.Fatalf("want a fault: %t, with a problem and a cure, got %+v", fault, finding)
+		p.T.Fatalf("want a fault: %t, with a problem and a fix, got %+v", fault, finding)
 	}
 	for _, sql := range finding.SQL {
 		exec(sql)
@@ -56,7 +56,7 @@ func (p *Pipeline) Cure(check string, fault bool, exec func(sql string), byHand 
 	// A reloaded setting takes a moment.
 	for attempt := 0; len(p.Findings(check)) > 0; attempt++ {
 		if attempt == 30 {
-			p.T.Fatalf("the cure did not clear %+v", p.Findings(check))
+			p.T.Fatalf("the fix did not clear %+v", p.Findings(check))
 		}
 	}
 }

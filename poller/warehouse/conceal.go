@@ -29,7 +29,7 @@ func (c *catalog) conceal(ctx context.Context, t *table, changes []change) (_ []
 	notes, views, lacking := c.identify(t, changes), map[*layout]view{}, ""
 	for _, l := range arrived {
 		fates := r.fates(l)
-		if fates == nil {
+		if fates == nil || !r.recorded && (r.exposes(t.layouts) || !t.hasLost(l.layout, fates)) {
 			continue
 		}
 		if views[l.layout], err = c.view(l.layout, fates, notes); err != nil {
@@ -55,6 +55,17 @@ func (c *catalog) conceal(ctx context.Context, t *table, changes []change) (_ []
 		}
 	}
 	return changes, reread, nil
+}
+
+// hasLost reports whether the table's notes show that all these values were erased before, under recorded rules.
+func (t *table) hasLost(l *layout, fates []fate) bool {
+	for i, f := range l.fields {
+		wasErased := t.column(f.Name) >= 0 && t.Columns[t.column(f.Name)].Erased
+		if fates[i] != kept && !wasErased && (t.column(f.Name) >= 0 || t.notes[excludedNote+f.Name] == "") {
+			return false
+		}
+	}
+	return true
 }
 
 // identify returns the note of which of the source's tables this is, if that is news. Another becomes it with its snapshot.

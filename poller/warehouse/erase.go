@@ -27,6 +27,12 @@ type erasure struct {
 // erase removes what the table's noted shapes show and the rules hide, and reports whether there was any.
 // The shapes go last, so whoever comes after a kill finds them, and does it all again.
 func (c *catalog) erase(ctx context.Context, t *table, r *tableRules) (bool, error) {
+	if !r.recorded {
+		if r.exposes(t.layouts) {
+			c.warn(fmt.Sprintf("the warehouse keeps values of %s that the column rules here hide, because the state has no recorded settings to confirm those: check ROWFERRY_NAME and ROWFERRY_STATE, or run `rowferry setup`", t.source))
+		}
+		return false, nil
+	}
 	e, err := c.plan(t, r)
 	if e == nil || err != nil {
 		return false, err

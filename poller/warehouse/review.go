@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -17,7 +16,7 @@ const reviewInterval = time.Minute
 // review takes up the state's rules, and erases what they hide, also where no event comes. No batch may be under way.
 func (s *session) review(ctx context.Context) error {
 	c, current := s.writer.catalog, newRules(s.Settings, &s.sweeper.state)
-	unchanged := c.rules != nil && reflect.DeepEqual(c.rules.hidden, current.hidden) && maps.Equal(c.rules.ids, current.ids)
+	unchanged := c.rules != nil && c.rules.recorded == current.recorded && reflect.DeepEqual(c.rules.hidden, current.hidden) && maps.Equal(c.rules.ids, current.ids)
 	if c.rules = current; !current.HasRules() || unchanged && time.Since(s.reviewed) < reviewInterval {
 		return nil
 	}
@@ -25,7 +24,7 @@ func (s *session) review(ctx context.Context) error {
 	for i := 0; i < len(exposed) && err == nil; i++ {
 		err = c.eraseTable(ctx, exposed[i])
 	}
-	if err == nil {
+	if err == nil && current.recorded {
 		_, err = c.reviewParked(ctx, true)
 	}
 	s.reviewed = time.Now()
@@ -46,8 +45,7 @@ func (c *catalog) survey(ctx context.Context) (exposed []*table, _ error) {
 			return err
 		}
 		c.tableIDs[t.source] = notes[idNote]
-		r := c.rules.of(t.source, notes, t.layouts)
-		if slices.ContainsFunc(t.layouts, func(l sighting) bool { return r.fates(l) != nil }) {
+		if c.rules.of(t.source, notes, t.layouts).exposes(t.layouts) {
 			exposed = append(exposed, t)
 		}
 		return nil

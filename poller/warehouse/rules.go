@@ -40,15 +40,18 @@ func publishedAs(column events.Column, schema *values.Schema) published {
 // rules are the pipeline's present column rules, with what its state knows of renames.
 type rules struct {
 	*settings.Format
-	hidden map[string]map[int]string
-	ids    map[settings.TableName]string
-	names  map[string]settings.TableName
+	// recorded says that they are the pipeline's. Otherwise they may be a mistake, and nothing may be erased for them.
+	recorded bool
+	hidden   map[string]map[int]string
+	ids      map[settings.TableName]string
+	names    map[string]settings.TableName
 	// firstHashes and hashes are the recorded hash rules, before any change and now.
 	firstHashes, hashes *settings.Format
 }
 
 func newRules(s *settings.Settings, current *state.State) *rules {
 	r := &rules{Format: &s.Format, hidden: current.Hidden(), ids: map[settings.TableName]string{}, names: map[string]settings.TableName{}}
+	r.recorded = current.Settings != nil && !slices.ContainsFunc(current.Settings.Compare(s.Record()), func(d settings.Difference) bool { return !d.OfTables() })
 	r.firstHashes, r.hashes = current.FirstHashes.Format(), current.Settings.Hashes().Format()
 	for _, table := range current.Tables {
 		r.ids[table.TableName], r.names[table.ID] = table.ID, table.TableName
@@ -188,6 +191,11 @@ func (t *tableRules) fates(l sighting) (fates []fate) {
 		}
 	}
 	return fates
+}
+
+// exposes reports whether a noted shape shows what the rules hide.
+func (t *tableRules) exposes(layouts []sighting) bool {
+	return slices.ContainsFunc(layouts, func(l sighting) bool { return t.fates(l) != nil })
 }
 
 // without gives a layout's shape less what the rules hide, defaults included.

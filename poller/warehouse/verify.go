@@ -65,10 +65,13 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 		return result, err
 	}
 	tables, err := v.choose(&current)
+	rules := newRules(v.Settings, &current)
 	if err == nil && v.Repair {
+		if !rules.recorded {
+			return result, settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
+		}
 		err = v.Engine.Prepare(ctx)
 	}
-	rules := newRules(v.Settings, &current)
 	newComparison := func() *comparison {
 		c := &comparison{Verifier: v, catalog: newCatalog(v.Settings, v.Engine, v.Store, w.warn), result: &result}
 		c.rules = rules

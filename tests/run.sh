@@ -12,7 +12,7 @@ if ! bash tests/install.sh "${programs[@]}"; then
 	echo "Going on without the tests that need what is missing."
 fi
 
-cure() {
+fix() {
 	case $1 in
 	*Google* | java) echo "install Java and Google's CLI, and run: gcloud components install pubsub-emulator cloud-firestore-emulator" ;;
 	recent-postgres) echo "install micromamba, or Postgres 17 or later" ;;
@@ -35,7 +35,7 @@ if [ -s "$TESTBED_SKIPPED" ]; then
 	echo
 	echo "NOT EVERYTHING RAN. Tests were skipped for want of these programs:"
 	sort "$TESTBED_SKIPPED" | uniq -c | while read -r count program; do
-		echo "  $program ($count skipped): $(cure "$program")"
+		echo "  $program ($count skipped): $(fix "$program")"
 	done
 fi
 exit $status

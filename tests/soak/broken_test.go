@@ -24,19 +24,22 @@ import (
 
 var Defect = os.Getenv("SOAK_DEFECT")
 
-type brokenStream struct{ Stream }
+type BrokenStream struct{ Stream }
 
-func (s brokenStream) Send(ctx context.Context, batch Batch) error {
+func (s BrokenStream) Send(ctx context.Context, batch Batch) error {
 	batch.Messages = slices.Clone(batch.Messages)
 	switch Defect {
 	case "reversed-batches":
 		slices.Reverse(batch.Messages)
 	case "checkpoint-first":
 		for i, m := range batch.Messages {
-			batch.Messages[i] = &Message{Topic: m.Topic, Key: bytes.Clone(m.Key), Value: bytes.Clone(m.Value)}
+			kept := *m
+			kept.Key, kept.Value = bytes.Clone(m.Key), bytes.Clone(m.Value)
+			kept.Headers, kept.Position = nil, nil
+			batch.Messages[i] = &kept
 		}
-		turn, done := last, make(chan struct{})
-		last = done
+		turn, done := Last, make(chan struct{})
+		Last = done
 		time.AfterFunc(300*time.Millisecond, func() {
 			<-turn
 			_ = s.Stream.Send(context.Background(), batch)
@@ -47,16 +50,16 @@ func (s brokenStream) Send(ctx context.Context, batch Batch) error {
 	return s.Stream.Send(ctx, batch)
 }
 
-// last is closed when all that was acknowledged is published. A run waits for it, so only a kill loses anything.
-var last = func() chan struct{} { c := make(chan struct{}); close(c); return c }()
+// Last is closed when all that was acknowledged is published. A run waits for it, so only a kill loses anything.
+var Last = func() chan struct{} { c := make(chan struct{}); close(c); return c }()
 `},
-	{"poller/relay.go", "NewPublisher(r.pipeline.Stream,", "NewPublisher(brokenStream{r.pipeline.Stream},"},
-	{"poller/relay.go", "if err = cmp.Or(publishErr, err, saveErr); err != nil {", `<-last
-	if Defect == "quiet-failure" {
+	{"poller/pipeline/relay.go", "NewPublisher(r.pipeline.Stream,", "NewPublisher(poller.BrokenStream{Stream: r.pipeline.Stream},"},
+	{"poller/pipeline/relay.go", "if err = cmp.Or(publishErr, err, saveErr); err != nil {", `<-poller.Last
+	if poller.Defect == "quiet-failure" {
 		return outcome.caughtUp, nil
 	}
 	if err = cmp.Or(publishErr, err, saveErr); err != nil {`},
-	{"poller/lease.go", "case !s.Lease.Live(now) && !rivalWaits:", `case Defect == "no-lease", !s.Lease.Live(now) && !rivalWaits:`},
+	{"poller/pipeline/lease.go", "case !s.Lease.Live(now) && !rivalWaits:", `case os.Getenv("SOAK_DEFECT") == "no-lease", !s.Lease.Live(now) && !rivalWaits:`},
 	{"poller/snapshot/coordinator.go", "w := newWindow(c, opening,", `if poller.Defect == "snapshots-on-top" {
 		opening.Position = "f" + opening.Position[1:]
 	}

@@ -19,8 +19,8 @@ type patch struct{ path, old, new string }
 // instruments make each run's events name it, and give it a clock of its own. Runs see each
 // other's clocks only in the state, so every time there is shifted on its way in and out.
 var instruments = []patch{
-	{"poller/ledger.go", "&Ledger{store: store,", "&Ledger{store: skewedStore{store},"},
-	{path: "poller/soak.go", new: `package poller
+	{"poller/internal/statestore/client.go", "&Client{store: store,", "&Client{store: skewedStore{store},"},
+	{path: "poller/internal/statestore/soak.go", new: `package statestore
 
 import (
 	"context"
@@ -28,6 +28,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/telemetry"
 )
 
@@ -48,9 +49,9 @@ func shift(value []byte, by time.Duration) []byte {
 	})
 }
 
-type skewedStore struct{ Store }
+type skewedStore struct{ poller.Store }
 
-func (s skewedStore) Get(ctx context.Context, key string) (Item, error) {
+func (s skewedStore) Get(ctx context.Context, key string) (poller.Item, error) {
 	item, err := s.Store.Get(ctx, key)
 	item.Value = shift(item.Value, -skew)
 	return item, err

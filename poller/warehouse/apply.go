@@ -49,7 +49,7 @@ type Applied struct {
 type session struct {
 	*Applier
 	*warnings
-	decoder decoder
+	decoder *decoder
 	writer  *writer
 	sweeper *sweeper
 	feed    feed.Feed
@@ -70,7 +70,7 @@ type session struct {
 // Apply reads the stream until ctx ends, or with Once until it has caught up.
 func (a *Applier) Apply(ctx context.Context) (result Applied, err error) {
 	s := &session{Applier: a, warnings: &warnings{log: a.Log, all: []string{}}, filling: newBatch()}
-	s.decoder = decoder{settings: a.Settings, engine: a.Engine, store: a.Store, overflow: a.Overflow, layouts: map[string]*layout{}, neighbours: map[string]bool{}}
+	s.decoder = newDecoder(a.Settings, a.Engine, a.Store, a.Overflow)
 	s.writer = &writer{catalog: newCatalog(a.Settings, a.Engine, a.Store, s.warn)}
 	s.writer.store = a.Store
 	s.sweeper = &sweeper{catalog: s.writer.catalog, swept: map[settings.TableName]events.Position{}}

@@ -65,7 +65,7 @@ type catalog struct {
 func newCatalog(s *settings.Settings, engine Engine, shapes poller.Store, warn func(string)) *catalog {
 	return &catalog{
 		settings: s, engine: engine, warn: warn, tables: map[settings.TableName]*table{}, views: map[string]*layout{}, tableIDs: map[settings.TableName]string{},
-		shapes: &decoder{settings: s, engine: engine, store: shapes, layouts: map[string]*layout{}},
+		shapes: newDecoder(s, engine, shapes, nil),
 	}
 }
 

@@ -51,6 +51,11 @@ type decoder struct {
 	neighbours map[string]bool
 }
 
+// newDecoder takes a nil overflow if the pipeline has none.
+func newDecoder(s *settings.Settings, engine Engine, store poller.Store, overflow events.Opener) *decoder {
+	return &decoder{settings: s, engine: engine, store: store, overflow: overflow, layouts: map[string]*layout{}, neighbours: map[string]bool{}}
+}
+
 // envelope holds the members of one, as JSON.
 type envelope struct {
 	before, after, key, op, overflow      []byte
@@ -249,13 +254,18 @@ func (d *decoder) load(ctx context.Context, fingerprint string) (*layout, error)
 	} else if err != nil {
 		return nil, fmt.Errorf("reading a table's shape: %w", err)
 	}
+	err = d.addShape(ctx, fingerprint, item.Value)
+	return d.layouts[fingerprint], err
+}
+
+// addShape makes a shape's JSON known, so that it is not looked up in the store.
+func (d *decoder) addShape(_ context.Context, fingerprint string, text []byte) (err error) {
 	var shape events.Shape
-	if json.Unmarshal(item.Value, &shape) != nil {
-		return nil, badf("its shape %s in the state store is damaged", fingerprint)
+	if json.Unmarshal(text, &shape) != nil {
+		return badf("its shape %s in the state store is damaged", fingerprint)
 	}
-	l, err := newLayout(shape, d.settings, d.engine)
-	if err == nil {
-		d.layouts[fingerprint] = l
+	if d.layouts[fingerprint] == nil {
+		d.layouts[fingerprint], err = newLayout(shape, d.settings, d.engine)
 	}
-	return l, err
+	return err
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// readPause is between two looks at a stream or a warehouse that had nothing new.
-const readPause = 250 * time.Millisecond
+// heartbeatInterval is how often an idle apply shows verify that it is at work.
+const heartbeatInterval = time.Second
 
 // Applier keeps a warehouse in step with a pipeline's stream.
 type Applier struct {
@@ -48,8 +48,8 @@ type Applied struct {
 // session is one call of Apply. It decodes a batch while the one before is written.
 type session struct {
 	*Applier
-	*warnings
-	decoder *decoder
+	*Warnings
+	decoder *Decoder
 	writer  *writer
 	sweeper *sweeper
 	feed    feed.Feed
@@ -58,22 +58,22 @@ type session struct {
 	// writing is nil unless a batch is under way.
 	writing chan error
 	// failed says that a batch was not written, so that no later cursor may be.
-	failed bool
-	pulse  pulse
+	failed    bool
+	heartbeat Heartbeat
 	// empty says that the stream does not exist yet.
 	empty bool
 	// newest is the latest commit time read.
-	newest   int64
-	reviewed time.Time
+	newest int64
 }
 
 // Apply reads the stream until ctx ends, or with Once until it has caught up.
 func (a *Applier) Apply(ctx context.Context) (result Applied, err error) {
-	s := &session{Applier: a, warnings: &warnings{log: a.Log, all: []string{}}, filling: newBatch()}
-	s.decoder = newDecoder(a.Settings, a.Engine, a.Store, a.Overflow)
-	s.writer = &writer{catalog: newCatalog(a.Settings, a.Engine, a.Store, s.warn)}
-	s.writer.store = a.Store
-	s.sweeper = &sweeper{catalog: s.writer.catalog, swept: map[settings.TableName]events.Position{}}
+	c := NewCatalog(a.Settings, a.Engine, a.Store, NewWarnings(a.Log))
+	c.RequestsSnapshots = true
+	s := &session{
+		Applier: a, Warnings: c.Warnings, decoder: NewDecoder(a.Settings, a.Engine, a.Store, a.Overflow), filling: newBatch(),
+		writer: &writer{Applier: a, Catalog: c}, sweeper: &sweeper{Applier: a, Catalog: c, swept: map[settings.TableName]events.Position{}},
+	}
 	s.warnOfSettings()
 	err = s.run(ctx)
 	// What precedes a failure is kept, so that the next run stops at the same message.
@@ -85,18 +85,18 @@ func (a *Applier) Apply(ctx context.Context) (result Applied, err error) {
 		s.feed.Close()
 	}
 	if s.writer.parked > 0 {
-		s.warn(fmt.Sprintf("%d messages were parked, so the warehouse may lack their changes", s.writer.parked))
+		s.Warn(fmt.Sprintf("%d messages were parked, so the warehouse may lack their changes", s.writer.parked))
 	}
-	return Applied{Events: s.pulse.Events, Parked: s.writer.parked, CaughtUp: err == nil && !s.empty, Warnings: s.all}, err
+	return Applied{Events: s.heartbeat.Events, Parked: s.writer.parked, CaughtUp: err == nil && !s.empty, Warnings: s.All}, err
 }
 
 // warnOfSettings names those of the poller's that keep a table from equalling its source.
 func (s *session) warnOfSettings() {
 	if slices.ContainsFunc(s.Settings.SkippedOperations, func(operation string) bool { return operation != "none" }) {
-		s.warn("ROWFERRY_SKIPPED_OPERATIONS keeps changes out of the stream, so the warehouse gets those only from the next snapshot")
+		s.Warn("ROWFERRY_SKIPPED_OPERATIONS keeps changes out of the stream, so the warehouse gets those only from the next snapshot")
 	}
 	if len(s.Settings.MessageKeyColumns) > 0 {
-		s.warn("ROWFERRY_MESSAGE_KEY_COLUMNS gives the warehouse's tables their keys: where one is not unique at the source, rows replace each other")
+		s.Warn("ROWFERRY_MESSAGE_KEY_COLUMNS gives the warehouse's tables their keys: where one is not unique at the source, rows replace each other")
 	}
 }
 
@@ -111,7 +111,7 @@ func (s *session) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.writer.saved = writable(saved)
+	s.writer.saved = Writable(saved)
 	s.feed = s.Feed(feed.Options{
 		Cursors: maps.Clone(s.writer.saved), Prefix: s.Settings.Topic(s.Settings.TopicPrefix, ""), Destinations: s.destinations,
 		Visit: func(m *feed.Message) error { return s.visit(ctx, m) },
@@ -119,16 +119,16 @@ func (s *session) run(ctx context.Context) error {
 		Lost:  s.lost,
 	})
 	for {
-		if err := s.review(ctx); err != nil {
+		if err := s.writer.Review(ctx, &s.sweeper.state); err != nil {
 			return err
 		}
-		before := s.pulse.Events
+		before := s.heartbeat.Events
 		done, err := s.round(ctx)
 		if err != nil || done && s.Once {
 			return err
 		}
-		if s.pulse.Events == before || done {
-			if err := retry.Sleep(ctx, readPause); err != nil {
+		if s.heartbeat.Events == before || done {
+			if err := retry.Sleep(ctx, feed.Interval); err != nil {
 				return err
 			}
 		}
@@ -143,16 +143,16 @@ func (s *session) round(ctx context.Context) (done bool, _ error) {
 	newest := s.newest
 	reach, err := s.feed.CatchUp(ctx)
 	if s.empty = feed.IsEmpty(err); s.empty {
-		s.warn(err.Error())
+		s.Warn(err.Error())
 		reach, err = feed.Reach{Partial: true}, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	if s.pulse.Trails = reach.Partial; !reach.Partial {
-		s.pulse.Through = newest
+	if s.heartbeat.Delayed = reach.Partial; !reach.Partial {
+		s.heartbeat.Through = newest
 	}
-	if s.filling.size() > 0 || s.filling.followsGap || s.writing != nil || s.Once || time.Since(time.UnixMilli(s.pulse.At)) > pulseInterval {
+	if s.filling.size() > 0 || s.filling.followsGap || s.writing != nil || s.Once || time.Since(time.UnixMilli(s.heartbeat.At)) > heartbeatInterval {
 		if err := s.flush(ctx); err != nil {
 			return false, err
 		}
@@ -162,31 +162,31 @@ func (s *session) round(ctx context.Context) (done bool, _ error) {
 }
 
 func (s *session) visit(ctx context.Context, m *feed.Message) error {
-	if s.filling.size() > batchBytes {
+	if s.filling.size() > BatchBytes {
 		if err := s.submit(ctx); err != nil {
 			return err
 		}
 	}
 	b, parks := s.filling, s.Settings.WarehouseOnBadMessage == "park"
-	c, err := s.decoder.decode(ctx, &m.Record, &b.memory)
-	if err == nil && c.layout == nil {
+	c, err := s.decoder.Decode(ctx, &m.Record, &b.memory)
+	if err == nil && c.Layout == nil {
 		return nil
 	}
-	if c.shard, c.offset = m.Shard, m.Offset; parks {
-		c.message = b.memory.keep(m.Value)
+	if c.Shard, c.Offset = m.Shard, m.Offset; parks {
+		c.Message = b.memory.Keep(m.Value)
 	}
 	if err == nil {
-		s.pulse.Events, s.newest = s.pulse.Events+1, max(s.newest, c.committed)
+		s.heartbeat.Events, s.newest = s.heartbeat.Events+1, max(s.newest, c.Committed)
 		b.add(c)
 		return nil
 	}
-	if !errors.As(err, new(badError)) {
+	if !errors.As(err, new(BadError)) {
 		return err
 	}
 	if !parks {
-		return c.stop(err, "")
+		return stopAt(&c, err, "")
 	}
-	b.parked = append(b.parked, c.parked(s.Settings.Name, err))
+	b.parked = append(b.parked, s.toPark(&c, err))
 	return nil
 }
 
@@ -196,8 +196,8 @@ func (s *session) submit(ctx context.Context) error {
 		return err
 	}
 	b := s.filling
-	s.pulse.At, b.cursors = time.Now().UnixMilli(), writable(s.feed.Cursors())
-	b.cursors[pulseCursor] = s.pulse.String()
+	s.heartbeat.At, b.cursors = time.Now().UnixMilli(), Writable(s.feed.Cursors())
+	b.cursors[HeartbeatCursor] = s.heartbeat.String()
 	writing := make(chan error, 1)
 	s.filling, s.writing = newBatch(), writing
 	go func() { writing <- s.writer.write(ctx, b) }()
@@ -225,12 +225,12 @@ func (s *session) lost(shard string) error {
 		return Stopf("the stream no longer holds all that follows the warehouse's place in %s, so changes may be missing: "+
 			"run `rowferry apply --once --accept-gap`, and then take a snapshot of every table, or run `rowferry verify --repair`", shard)
 	}
-	s.warn(fmt.Sprintf("changes in %s may be missing from the warehouse: take a snapshot of every table, or run `rowferry verify --repair`", shard))
+	s.Warn(fmt.Sprintf("changes in %s may be missing from the warehouse: take a snapshot of every table, or run `rowferry verify --repair`", shard))
 	s.filling.followsGap = true
 	return nil
 }
 
 func (s *session) destinations(ctx context.Context) (lanes map[string]int, err error) {
-	err = load(ctx, s.Store, state.LanesKey(s.Settings.Name), &lanes)
+	err = Load(ctx, s.Store, state.LanesKey(s.Settings.Name), &lanes)
 	return lanes, err
 }

@@ -1,32 +1,41 @@
 package warehouse
 
+import "unsafe"
+
 const (
-	blockBytes  = 256 << 10
-	headerBytes = 24
+	blockBytes = 256 << 10
+	// SliceBytes is what a value costs besides its text.
+	SliceBytes = 24
 )
 
-// arena keeps a batch's values in a few allocations, and counts their size.
-type arena struct {
+// BatchBytes bounds a batch. Two are in memory at a time.
+const BatchBytes = 16 << 20
+
+// ChangeBytes is what a change costs besides its values, with its position and its place.
+const ChangeBytes = int(unsafe.Sizeof(Change{})) + 96
+
+// Arena keeps a batch's values in a few allocations, and counts their size.
+type Arena struct {
 	text, scratch []byte
 	rows          [][]byte
-	size          int
+	Size          int
 }
 
-// keep never returns nil, which would be NULL.
-func (a *arena) keep(text []byte) []byte {
+// Keep never returns nil, which would be NULL.
+func (a *Arena) Keep(text []byte) []byte {
 	if a.text == nil || len(text) > cap(a.text)-len(a.text) {
 		a.text = make([]byte, 0, max(len(text), blockBytes))
-		a.size += cap(a.text)
+		a.Size += cap(a.text)
 	}
 	start := len(a.text)
 	a.text = append(a.text, text...)
 	return a.text[start:len(a.text):len(a.text)]
 }
 
-func (a *arena) row(width int) [][]byte {
+func (a *Arena) row(width int) [][]byte {
 	if len(a.rows) < width {
-		a.rows = make([][]byte, max(width, blockBytes/headerBytes))
-		a.size += headerBytes * len(a.rows)
+		a.rows = make([][]byte, max(width, blockBytes/SliceBytes))
+		a.Size += SliceBytes * len(a.rows)
 	}
 	row := a.rows[:width:width]
 	a.rows = a.rows[width:]

@@ -11,104 +11,124 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// auditNotes reports the tables and parked messages that apply has not yet erased hidden values from.
-// It returns the tables that are still so, whose rows cannot be compared.
-func (c *comparison) auditNotes(ctx context.Context) (pending []settings.TableName, _ error) {
+// AuditNotes visits the chosen tables, or all, that apply has not yet erased hidden values from. It may erase those.
+func (c *Catalog) AuditNotes(ctx context.Context, chosen settings.TableList, erase bool, visit func(source settings.TableName, columns []string)) error {
 	if !c.rules.HasRules() {
-		return nil, nil
-	}
-	exposed, err := c.survey(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, t := range exposed {
-		if !c.Tables.Empty() && !c.Tables.Match(t.source) {
-			continue
-		}
-		e, err := c.plan(t, c.rules.of(t.source, t.notes, t.layouts))
-		if err == nil && c.Repair {
-			err = c.eraseTable(ctx, t)
-		} else {
-			pending = append(pending, t.source)
-		}
-		if err != nil {
-			return nil, err
-		}
-		c.report(Difference{Table: t.source.String(), Kind: "hidden", Columns: columnNames(e.secrets), Repaired: c.Repair})
-	}
-	if !c.Tables.Empty() {
-		return pending, nil
-	}
-	found, err := c.reviewParked(ctx, c.Repair)
-	if found && err == nil {
-		c.report(Difference{Kind: "hidden_in_parked", Repaired: c.Repair})
-	}
-	return pending, err
-}
-
-// auditRows looks for values that no rule's result can be, also among the rows that are not compared: deleted ones, and the history.
-func (c *comparison) auditRows(ctx context.Context) error {
-	if !c.rules.HasRules() || !c.t.exists {
 		return nil
 	}
-	stores, err := c.stores(ctx, c.t)
+	exposed, err := c.findExposed(ctx)
 	if err != nil {
 		return err
 	}
-	r, e := c.rules.of(c.t.source, c.t.notes, c.t.layouts), &erasure{next: c.t}
-	for _, s := range c.secrets(r) {
+	for _, t := range exposed {
+		if !chosen.Empty() && !chosen.Match(t.Source) {
+			continue
+		}
+		e, err := c.plan(t, c.rules.of(t.Source, t.Notes, t.layouts))
+		if err == nil && erase {
+			err = c.eraseTable(ctx, t)
+		}
+		if err != nil {
+			return err
+		}
+		visit(t.Source, columnNames(e.secrets))
+	}
+	return nil
+}
+
+// AuditRows names the columns with values that no rule's result can be, also among deleted rows and in
+// the history. It may erase those. present is the layout that the source has now, or nil.
+func (c *Catalog) AuditRows(ctx context.Context, t *Target, present *Layout, erase bool) (columns []string, _ error) {
+	if !c.rules.HasRules() || !t.Exists {
+		return nil, nil
+	}
+	stores, err := c.withHistory(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	r, e := c.rules.of(t.Source, t.Notes, t.layouts), &erasure{next: t}
+	for _, s := range r.secrets(t, present) {
 		for _, store := range stores {
 			_, found, err := c.engine.Exposed(ctx, store, s)
 			if err != nil {
-				return err
+				return nil, err
 			} else if found {
 				e.secrets = append(e.secrets, s)
 				break
 			}
 		}
 	}
-	if e.secrets == nil {
-		return nil
+	if erase && e.secrets != nil {
+		err = c.Atomically(ctx, func() error { return c.eraseValues(ctx, t, r, e) })
 	}
-	if c.Repair {
-		if err := c.atomically(ctx, func() error { return c.eraseValues(ctx, c.t, r, e) }); err != nil {
-			return err
-		}
-	}
-	c.report(Difference{Table: c.t.source.String(), Kind: "hidden", Columns: columnNames(e.secrets), Repaired: c.Repair})
-	return nil
+	return columnNames(e.secrets), err
 }
 
 // secrets lists the table's columns that have a rule, and those that it must not have.
-func (c *comparison) secrets(r *tableRules) (secrets []Secret) {
-	t, layouts := c.t, c.t.layouts
-	if c.source.layout != nil {
-		layouts = append(slices.Clone(layouts), sighting{c.source.layout, repairMark})
+func (t *tableRules) secrets(target *Target, present *Layout) (secrets []Secret) {
+	layouts := target.layouts
+	if present != nil {
+		layouts = append(slices.Clone(layouts), shapeVersion{present, RepairMark})
 	}
-	for i, column := range t.Columns[:t.width] {
-		allowed := r.allowed(t, column.Name, layouts)
+	for i, column := range target.Columns[:target.width] {
+		allowed := t.allowed(target, column.Name, layouts)
 		if allowed != nil && allowed.Length == math.MaxInt32 {
 			continue
 		} else if allowed != nil {
 			allowed.Since = ""
 		}
-		secrets = append(secrets, Secret{Column: column, Key: slices.Contains(t.Key, i), Allowed: allowed})
+		secrets = append(secrets, Secret{Column: column, Key: slices.Contains(target.Key, i), Allowed: allowed})
 	}
 	absent := map[string]bool{}
-	for note := range t.notes {
+	for note := range target.Notes {
 		if name, ok := strings.CutPrefix(note, excludedNote); ok {
 			absent[name] = true
 		}
 	}
-	for _, qualified := range r.hidden[r.id] {
-		if name, ok := strings.CutPrefix(qualified, encoder.Qualify(t.source, "")); ok {
+	for _, qualified := range t.hidden[t.id] {
+		if name, ok := strings.CutPrefix(qualified, encoder.Qualify(target.Source, "")); ok {
 			absent[name] = true
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(absent)) {
-		if t.column(name) < 0 {
+		if target.column(name) < 0 {
 			secrets = append(secrets, Secret{Column: Column{Name: name}, Drop: true})
 		}
 	}
 	return secrets
+}
+
+// ReadFor is Read for a comparison with the layout that the source has now. It names the columns that the table lacks.
+func (c *Catalog) ReadFor(ctx context.Context, l *Layout) (t *Target, missing []string, err error) {
+	if t, err = c.Read(ctx, l.Source); err != nil {
+		return nil, nil, err
+	}
+	if len(t.layouts) == 0 {
+		t.layouts = []shapeVersion{{Layout: l}}
+		err = c.build(t)
+	} else if !t.sharesKey(l) {
+		err = Stopf("%s has another key than its table in the warehouse: %s", l.Source, t.fix())
+	}
+	for _, f := range l.fields {
+		if t.column(f.Name) < 0 {
+			missing = append(missing, f.Name)
+		}
+	}
+	return t, missing, err
+}
+
+// Comparable returns the columns that a table shares with a layout. From then on the
+// table can be asked for any key of the layout, whatever its columns hold so far.
+func (c *Catalog) Comparable(t *Target, l *Layout) (columns []int) {
+	delete(c.tables, t.Source) // A repair reads the table again, as it is.
+	for i, column := range t.Columns {
+		at := l.field(column.Name)
+		if at < 0 {
+			continue
+		}
+		if columns = append(columns, i); l.fields[at].unsigned && column.Type.Kind == Int64 && slices.Contains(t.Key, i) {
+			t.Columns[i].Type = unsignedType
+		}
+	}
+	return columns
 }

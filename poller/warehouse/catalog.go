@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
@@ -31,41 +32,44 @@ const (
 	deletesNote = "deletes"
 	// inheritsNote is set before the first row with an Inherited is written.
 	inheritsNote = "inherits"
-	// readNote is the highest position of a snapshot's row, and sweptNote the first of the last snapshot that was swept.
-	readNote, sweptNote = "read", "swept"
-	// missedNote says that a snapshot was requested in place of one that never arrived.
-	missedNote = "missed"
+	// ReadNote is the highest position of a snapshot's row, and SweptNote the first of the last snapshot that was swept.
+	ReadNote, SweptNote = "read", "swept"
+	// MissedNote says that a snapshot was requested in place of one that never arrived.
+	MissedNote = "missed"
 	// conflictNote is the position of a change that could not be followed. It becomes
-	// startNote, below which events are passed over, once the table has been put aside.
-	conflictNote, startNote = "conflict", "start"
+	// StartNote, below which events are passed over, once the table has been put aside.
+	conflictNote, StartNote = "conflict", "start"
 )
 
 const historySuffix = "__history"
 
-// catalog knows the warehouse's tables, and evolves them.
-type catalog struct {
+// Catalog knows the warehouse's tables, and evolves them.
+type Catalog struct {
 	settings *settings.Settings
 	engine   Engine
-	warn     func(string)
-	// store takes requests for snapshots. It is nil for verify, which makes none.
-	store poller.Store
+	store    poller.Store
+	*Warnings
+	// RequestsSnapshots is false for verify, which writes nothing to the store.
+	RequestsSnapshots bool
 	// tables are those that are known to be as their notes say.
-	tables map[settings.TableName]*table
-	// created lists the source's tables that got a table here.
-	created []settings.TableName
+	tables map[settings.TableName]*Target
+	// Created lists the source's tables that got a table here.
+	Created []settings.TableName
 
-	rules *rules
+	rules    *rules
+	reviewed time.Time
 	// views are the layouts that rules have made of others, by fingerprint.
-	views map[string]*layout
+	views map[string]*Layout
 	// shapes and tableIDs, which holds each idNote, are for parked messages.
-	shapes   *decoder
+	shapes   *Decoder
 	tableIDs map[settings.TableName]string
 }
 
-func newCatalog(s *settings.Settings, engine Engine, shapes poller.Store, warn func(string)) *catalog {
-	return &catalog{
-		settings: s, engine: engine, warn: warn, tables: map[settings.TableName]*table{}, views: map[string]*layout{}, tableIDs: map[settings.TableName]string{},
-		shapes: newDecoder(s, engine, shapes, nil),
+// NewCatalog contacts nothing. UseRules or Review comes before any change is merged.
+func NewCatalog(s *settings.Settings, engine Engine, store poller.Store, w *Warnings) *Catalog {
+	return &Catalog{
+		settings: s, engine: engine, store: store, Warnings: w, tables: map[settings.TableName]*Target{}, views: map[string]*Layout{}, tableIDs: map[settings.TableName]string{},
+		shapes: NewDecoder(s, engine, store, nil),
 	}
 }
 
@@ -78,8 +82,8 @@ type conflictError struct {
 
 func (e *conflictError) Unwrap() error { return e.error }
 
-// atomically forgets what a failed transaction may have undone, and remembers a conflict beyond it.
-func (c *catalog) atomically(ctx context.Context, work func() error) error {
+// Atomically forgets what a failed transaction may have undone, and remembers a conflict beyond it.
+func (c *Catalog) Atomically(ctx context.Context, work func() error) error {
 	err := c.engine.Atomically(ctx, work)
 	if err != nil {
 		clear(c.tables)
@@ -92,39 +96,39 @@ func (c *catalog) atomically(ctx context.Context, work func() error) error {
 	return err
 }
 
-func (c *catalog) locate(source settings.TableName) settings.TableName {
+func (c *Catalog) locate(source settings.TableName) settings.TableName {
 	if template := c.settings.WarehouseSchema; template != "" {
 		return settings.TableName{Schema: strings.ReplaceAll(template, "{schema}", source.Schema), Name: source.Name}
 	}
 	return settings.TableName{Schema: c.engine.DefaultSchema(source.Schema), Name: source.Name}
 }
 
-// read describes a table from its notes, and changes nothing. It has no layouts if it was put aside.
-func (c *catalog) read(ctx context.Context, source settings.TableName) (*table, error) {
-	t := &table{source: source, Table: Table{Name: c.locate(source)}}
+// Read describes a table from its notes, and changes nothing. It has no layouts if it was put aside.
+func (c *Catalog) Read(ctx context.Context, source settings.TableName) (*Target, error) {
+	t := &Target{Source: source, Table: Table{Name: c.locate(source)}}
 	notes, err := c.engine.Notes(ctx, t.Name)
 	if err != nil {
 		return nil, err
 	}
-	t.notes, t.Floor = writable(notes), notes[FloorNote]
-	if known := c.tables[source]; known != nil && known.isDescribedBy(t.notes) {
-		known.notes, known.Floor = t.notes, t.Floor
+	t.Notes, t.Floor = Writable(notes), notes[FloorNote]
+	if known := c.tables[source]; known != nil && known.isDescribedBy(t.Notes) {
+		known.Notes, known.Floor = t.Notes, t.Floor
 		return known, nil
 	}
 	exists, ours, err := c.engine.Look(ctx, t.Name)
-	switch owner := t.notes[ownerNote]; {
+	switch owner := t.Notes[ownerNote]; {
 	case err != nil:
 		return nil, err
 	// A copy of one of our tables has our columns, but no notes, which are written before a table is made.
-	case exists && (!ours || t.notes[deletesNote] == ""):
+	case exists && (!ours || t.Notes[deletesNote] == ""):
 		return nil, Stopf("the warehouse already has a table %s that apply did not make: rename it, or choose another place with ROWFERRY_WAREHOUSE_SCHEMA", t.Name)
 	case exists && owner != "" && owner != c.owner(source):
 		return nil, Stopf("the warehouse's table %s holds %s, and cannot also hold %s: keep them apart with ROWFERRY_WAREHOUSE_SCHEMA, in which {schema} stands for the source's", t.Name, owner, c.owner(source))
 	}
-	if t.exists, t.Soft = exists, c.settings.WarehouseSoftDeleteTables.Match(source); !exists && t.notes[ownerNote] != "" {
+	if t.Exists, t.Soft = exists, c.settings.WarehouseSoftDeleteTables.Match(source); !exists && t.Notes[ownerNote] != "" {
 		return t, nil
 	}
-	if deletes := t.notes[deletesNote]; deletes != "" {
+	if deletes := t.Notes[deletesNote]; deletes != "" {
 		t.Soft = deletes == "soft"
 	}
 	if err := c.readLayouts(t); err != nil {
@@ -133,70 +137,70 @@ func (c *catalog) read(ctx context.Context, source settings.TableName) (*table, 
 	return t, c.build(t)
 }
 
-func (c *catalog) readLayouts(t *table) error {
-	for name, note := range t.notes {
+func (c *Catalog) readLayouts(t *Target) error {
+	for name, note := range t.Notes {
 		if !strings.HasPrefix(name, shapeNote) {
 			continue
 		}
 		var shape events.Shape
 		position, text, _ := strings.Cut(note, " ")
 		if err := json.Unmarshal([]byte(text), &shape); err != nil {
-			return Stopf("the warehouse's note %s of %s is damaged: %s", name, t.Name, t.cure())
+			return Stopf("the warehouse's note %s of %s is damaged: %s", name, t.Name, t.fix())
 		}
 		l, err := newLayout(shape, c.settings, c.engine)
 		if err != nil {
 			return err
 		}
-		t.layouts = append(t.layouts, sighting{l, position})
+		t.layouts = append(t.layouts, shapeVersion{l, position})
 	}
 	return nil
 }
 
-func (c *catalog) owner(source settings.TableName) string { return source.String() + c.ownerSuffix() }
+func (c *Catalog) owner(source settings.TableName) string { return source.String() + c.ownerSuffix() }
 
-func (c *catalog) ownerSuffix() string { return " of the pipeline " + c.settings.Name }
+func (c *Catalog) ownerSuffix() string { return " of the pipeline " + c.settings.Name }
 
-func (t *table) isDescribedBy(notes map[string]string) bool {
+func (t *Target) isDescribedBy(notes map[string]string) bool {
 	for name := range notes {
-		if t.notes[name] == "" && (strings.HasPrefix(name, shapeNote) || strings.HasPrefix(name, textNote) || strings.HasPrefix(name, unsignedNote)) {
+		if t.Notes[name] == "" && (strings.HasPrefix(name, shapeNote) || strings.HasPrefix(name, textNote) || strings.HasPrefix(name, unsignedNote)) {
 			return false
 		}
 	}
-	for name := range t.notes {
+	for name := range t.Notes {
 		if notes[name] == "" && strings.HasPrefix(name, shapeNote) {
 			return false
 		}
 	}
-	return notes[ownerNote] != "" && notes[startNote] == t.notes[startNote]
+	return notes[ownerNote] != "" && notes[StartNote] == t.Notes[StartNote]
 }
 
-func (t *table) cure() string {
-	return fmt.Sprintf("rename or drop the warehouse's table %s and any history of it, run `rowferry snapshot %s`, and apply again", t.Name, t.source)
+func (t *Target) fix() string {
+	return fmt.Sprintf("rename or drop the warehouse's table %s and any history of it, run `rowferry snapshot %s`, and apply again", t.Name, t.Source)
 }
 
-func (t *table) conflict(cause error) error {
-	stop := Stopf("the warehouse cannot follow %s, because %w: %s", t.source, cause, t.cure())
+func (t *Target) conflict(cause error) error {
+	stop := Stopf("the warehouse cannot follow %s, because %w: %s", t.Source, cause, t.fix())
 	return &conflictError{stop, t.Name, t.layouts[len(t.layouts)-1].position}
 }
 
-func (c *catalog) build(t *table) error {
+func (c *Catalog) build(t *Target) error {
 	if len(t.layouts) == 0 {
 		return nil
 	}
-	slices.SortFunc(t.layouts, func(a, b sighting) int {
+	slices.SortFunc(t.layouts, func(a, b shapeVersion) int {
 		return cmp.Or(cmp.Compare(a.position, b.position), cmp.Compare(a.fingerprint, b.fingerprint))
 	})
 	t.Columns, t.Key = nil, nil
 	if err := t.build(c.engine); err != nil {
 		return t.conflict(err)
 	}
-	if c.settings.WarehouseHistoryTables.Match(t.source) {
+	if c.settings.WarehouseHistoryTables.Match(t.Source) {
 		t.history = t.historyTable()
 	}
 	return nil
 }
 
-func (t *table) historyTable() *Table {
+func (t *Target) historyTable() *Table {
 	history := &Table{Name: t.Name, Log: true, Key: []int{t.width}, Columns: slices.Concat(t.Columns[:t.width], []Column{
 		{Name: keyColumn}, {Name: opColumn}, {Name: committedColumn, Type: Type{Kind: TimestampTZ}},
 	})}
@@ -204,10 +208,10 @@ func (t *table) historyTable() *Table {
 	return history
 }
 
-// open returns a table, and the changes as it can hold them. Without a change from its start on, it may have no layouts.
-func (c *catalog) open(ctx context.Context, source settings.TableName, changes []change) (*table, []change, error) {
-	t, err := c.read(ctx, source)
-	if err == nil && !t.exists && t.notes[ownerNote] != "" {
+// Open returns a table, and the changes as it can hold them. Without a change from its start on, it may have no layouts.
+func (c *Catalog) Open(ctx context.Context, source settings.TableName, changes []Change) (*Target, []Change, error) {
+	t, err := c.Read(ctx, source)
+	if err == nil && !t.Exists && t.Notes[ownerNote] != "" {
 		err = c.restart(ctx, t)
 	}
 	if err != nil {
@@ -215,7 +219,7 @@ func (c *catalog) open(ctx context.Context, source settings.TableName, changes [
 	}
 	changes, reread, err := c.conceal(ctx, t, changes)
 	if err == nil && reread {
-		t, err = c.read(ctx, source)
+		t, err = c.Read(ctx, source)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -224,21 +228,21 @@ func (c *catalog) open(ctx context.Context, source settings.TableName, changes [
 }
 
 // extend makes or alters a table for these changes.
-func (c *catalog) extend(ctx context.Context, t *table, changes []change) error {
-	source := t.source
+func (c *Catalog) extend(ctx context.Context, t *Target, changes []Change) error {
+	source := t.Source
 	if t.Soft != c.settings.WarehouseSoftDeleteTables.Match(source) {
-		return Stopf("the warehouse's table %s was made with %s deletes: set ROWFERRY_WAREHOUSE_SOFT_DELETE_TABLES as it was, or %s", t.Name, t.notes[deletesNote], t.cure())
+		return Stopf("the warehouse's table %s was made with %s deletes: set ROWFERRY_WAREHOUSE_SOFT_DELETE_TABLES as it was, or %s", t.Name, t.Notes[deletesNote], t.fix())
 	}
-	before, notes := slices.Clone(t.layouts), c.news(t, changes)
+	before, notes := slices.Clone(t.layouts), c.addLayouts(t, changes)
 	if len(t.layouts) == 0 || len(notes) == 0 && c.tables[source] == t {
 		return nil
 	}
 	notes[deletesNote] = map[bool]string{false: "hard", true: "soft"}[t.Soft]
-	maps.Copy(t.notes, notes)
+	maps.Copy(t.Notes, notes)
 	if err := c.build(t); err != nil {
 		return err
 	}
-	c.advise(ctx, t, before)
+	c.checkShapeChanges(ctx, t, before)
 	// Without transactions a kill may come between these. The shapes are first, so that no later
 	// process writes a row without knowing every column. The owner is last: it says that the table was made.
 	if err := c.engine.Note(ctx, t.Name, notes); err != nil {
@@ -247,46 +251,46 @@ func (c *catalog) extend(ctx context.Context, t *table, changes []change) error 
 	if err := c.ensure(ctx, t); err != nil {
 		return err
 	}
-	if err := c.note(ctx, t, ownerNote, c.owner(source)); err != nil {
+	if err := c.Note(ctx, t, ownerNote, c.owner(source)); err != nil {
 		return err
 	}
-	if !t.exists {
-		c.created = append(c.created, source)
+	if !t.Exists {
+		c.Created = append(c.Created, source)
 	}
-	t.exists, c.tables[source] = true, t
+	t.Exists, c.tables[source] = true, t
 	return nil
 }
 
 // restart lets a table that was put aside begin again, from the change that it could not follow.
-func (c *catalog) restart(ctx context.Context, t *table) error {
-	lasting := map[string]string{FloorNote: t.Floor, sweptNote: t.notes[sweptNote], startNote: max(t.notes[startNote], t.notes[conflictNote])}
+func (c *Catalog) restart(ctx context.Context, t *Target) error {
+	lasting := map[string]string{FloorNote: t.Floor, SweptNote: t.Notes[SweptNote], StartNote: max(t.Notes[StartNote], t.Notes[conflictNote])}
 	if err := c.engine.Note(ctx, t.Name, lasting); err != nil {
 		return err
 	}
-	t.notes = lasting
-	c.warn(fmt.Sprintf("the warehouse's table %s is gone, and the new one is whole only after `rowferry snapshot %s`", t.Name, t.source))
+	t.Notes = lasting
+	c.Warn(fmt.Sprintf("the warehouse's table %s is gone, and the new one is whole only after `rowferry snapshot %s`", t.Name, t.Source))
 	return c.engine.Forget(ctx, t.Name, slices.Collect(maps.Keys(lasting))...)
 }
 
-// news adds the layouts that are new to the table, and returns the notes that it lacks.
-func (c *catalog) news(t *table, changes []change) map[string]string {
-	notes, lowest := map[string]string{}, map[*layout]string{}
-	start := t.notes[startNote]
+// addLayouts adds the layouts that are new to the table, and returns the notes that it lacks.
+func (c *Catalog) addLayouts(t *Target, changes []Change) map[string]string {
+	notes, lowest := map[string]string{}, map[*Layout]string{}
+	start := t.Notes[StartNote]
 	for i := range changes {
-		if known, ok := lowest[changes[i].layout]; changes[i].position >= start && (!ok || changes[i].position < known) {
-			lowest[changes[i].layout] = changes[i].position
+		if known, ok := lowest[changes[i].Layout]; changes[i].Position >= start && (!ok || changes[i].Position < known) {
+			lowest[changes[i].Layout] = changes[i].Position
 		}
 	}
 	for l, position := range lowest {
 		t.noteUnsigned(l, changes, notes)
-		if name := shapeNote + l.fingerprint; t.notes[name] == "" && notes[name] == "" {
+		if name := shapeNote + l.fingerprint; t.Notes[name] == "" && notes[name] == "" {
 			shape, _ := json.Marshal(l.Shape) // It has a fingerprint, so it has JSON.
-			notes[name], t.layouts = position+" "+string(shape), append(t.layouts, sighting{l, position})
+			notes[name], t.layouts = position+" "+string(shape), append(t.layouts, shapeVersion{l, position})
 		}
 	}
 	for _, l := range t.layouts {
 		for i := 0; i < len(l.fields) && len(c.settings.WarehouseTextColumns) > 0; i++ {
-			if name := l.fields[i].Name; t.notes[textNote+name] == "" && c.settings.WarehouseTextColumns.Match(l.Schema+"."+l.Table+"."+name) {
+			if name := l.fields[i].Name; t.Notes[textNote+name] == "" && c.settings.WarehouseTextColumns.Match(l.Schema+"."+l.Table+"."+name) {
 				notes[textNote+name] = "yes"
 			}
 		}
@@ -294,7 +298,7 @@ func (c *catalog) news(t *table, changes []change) map[string]string {
 	return notes
 }
 
-func (c *catalog) ensure(ctx context.Context, t *table) error {
+func (c *Catalog) ensure(ctx context.Context, t *Target) error {
 	err := c.engine.Ensure(ctx, &t.Table)
 	if refusal, ok := errors.AsType[*RefusedError](err); ok {
 		return t.conflict(refusal)
@@ -308,7 +312,7 @@ func (c *catalog) ensure(ctx context.Context, t *table) error {
 	}
 	notes, err := c.engine.Notes(ctx, t.history.Name)
 	if err == nil && exists && (!ours || notes[ownerNote] != "") {
-		err = Stopf("the warehouse already has a table %s that is not the history of %s: rename it", t.history.Name, t.source)
+		err = Stopf("the warehouse already has a table %s that is not the history of %s: rename it", t.history.Name, t.Source)
 	}
 	if err != nil {
 		return err
@@ -316,20 +320,20 @@ func (c *catalog) ensure(ctx context.Context, t *table) error {
 	return c.engine.Ensure(ctx, t.history)
 }
 
-// note saves one if it is higher than what the table has.
-func (c *catalog) note(ctx context.Context, t *table, name, value string) error {
-	if value <= t.notes[name] {
+// Note saves one if it is higher than what the table has.
+func (c *Catalog) Note(ctx context.Context, t *Target, name, value string) error {
+	if value <= t.Notes[name] {
 		return nil
 	}
-	t.notes[name] = value
+	t.Notes[name] = value
 	return c.engine.Note(ctx, t.Name, map[string]string{name: value})
 }
 
-// purge deletes the rows below a position, and keeps out those that come later.
-func (c *catalog) purge(ctx context.Context, t *table, floor string) error {
-	if err := c.note(ctx, t, FloorNote, floor); err != nil {
+// Purge deletes the rows below a position, and keeps out those that come later.
+func (c *Catalog) Purge(ctx context.Context, t *Target, floor string) error {
+	if err := c.Note(ctx, t, FloorNote, floor); err != nil {
 		return err
 	}
-	t.Floor = t.notes[FloorNote]
+	t.Floor = t.Notes[FloorNote]
 	return c.engine.Purge(ctx, &t.Table)
 }

@@ -20,11 +20,11 @@ var errFilled = errors.New("the table was empty, and no longer is")
 // comparison is of one table.
 type comparison struct {
 	*Verifier
-	*catalog
+	*Catalog
 	source *sourceTable
 	result *Verified
 
-	t *table
+	t *Target
 	// compared holds the indexes of the columns that both sides have.
 	compared []int
 }
@@ -38,15 +38,15 @@ type digest struct {
 }
 
 func (c *comparison) digest(d *digest, row [][]byte) (keyRange, sum uint64) {
-	d.identity, d.columns, d.size = c.t.appendIdentity(d.identity[:0], row), d.columns[:0], rowBytes
+	d.identity, d.columns, d.size = c.t.AppendIdentity(d.identity[:0], row), d.columns[:0], rowBytes
 	sum = xxhash.Sum64(d.identity)
 	// Unmixed, the key's hash would cancel that of the same value as a column, and leave nothing of the row.
 	keyRange, sum = sum>>(64-rangeBits), mix(sum)
 	for _, i := range c.compared {
-		d.scratch = c.t.Columns[i].appendField(d.scratch[:0], row[i])
+		d.scratch = AppendField(d.scratch[:0], &c.t.Columns[i], row[i])
 		d.columns, d.size = append(d.columns, xxhash.Sum64(d.scratch)), d.size+16
 		if sum = mix(sum ^ d.columns[len(d.columns)-1]); c.Repair {
-			d.size += len(row[i]) + headerBytes
+			d.size += len(row[i]) + SliceBytes
 		}
 	}
 	return keyRange, sum
@@ -59,11 +59,13 @@ func mix(sum uint64) uint64 {
 }
 
 func (c *comparison) run(ctx context.Context) error {
-	if err := c.describe(ctx); err != nil || len(c.t.layouts) == 0 {
+	if err := c.describe(ctx); err != nil || len(c.t.Columns) == 0 {
 		return err
 	}
-	if err := c.auditRows(ctx); err != nil {
+	if hidden, err := c.AuditRows(ctx, c.t, c.source.layout, c.Repair); err != nil {
 		return err
+	} else if hidden != nil {
+		c.report(Difference{Table: c.t.Source.String(), Kind: "hidden", Columns: hidden, Repaired: c.Repair})
 	}
 	sums, sizes, err := c.checksums(ctx)
 	if err != nil {
@@ -89,44 +91,24 @@ func (c *comparison) describe(ctx context.Context) (err error) {
 	if err := c.source.probe(ctx); err != nil {
 		return err
 	}
-	l, name := c.source.layout, c.source.job.Table.TableName
-	if l != nil {
-		name = l.name
-	}
-	if c.t, err = c.read(ctx, name); err != nil || l == nil {
+	l := c.source.layout
+	if l == nil {
+		c.t, err = c.Read(ctx, c.source.job.Table.TableName)
 		return err
 	}
-	if len(c.t.layouts) == 0 {
-		c.t.layouts = []sighting{{layout: l}}
-		err = c.build(c.t)
-	} else if !c.t.sharesKey(l) {
-		err = Stopf("%s has another key than its table in the warehouse: %s", name, c.t.cure())
-	}
-	if err != nil {
+	var missing []string
+	if c.t, missing, err = c.ReadFor(ctx, l); err != nil {
 		return err
 	}
-	lacking := Difference{Table: name.String(), Kind: "missing_columns", Repaired: c.Repair}
-	for _, f := range l.fields {
-		if c.t.column(f.Name) < 0 {
-			lacking.Columns = append(lacking.Columns, f.Name)
-		}
-	}
-	if len(lacking.Columns) > 0 {
+	if missing != nil {
 		if c.Repair {
 			if err := c.evolve(ctx); err != nil {
 				return err
 			}
 		}
-		c.report(lacking)
+		c.report(Difference{Table: c.t.Source.String(), Kind: "missing_columns", Columns: missing, Repaired: c.Repair})
 	}
-	// A repair reads the table again, as it is.
-	delete(c.tables, name)
-	c.t.widenUnsigned(l)
-	for i, column := range c.t.Columns {
-		if l.field(column.Name) >= 0 {
-			c.compared = append(c.compared, i)
-		}
-	}
+	c.compared = c.Comparable(c.t, l)
 	return nil
 }
 
@@ -164,7 +146,7 @@ func (c *comparison) scanSource(ctx context.Context, chunks []int, visit func(ch
 		}
 		return errFilled
 	}
-	project := func(chunk int, values [][]byte) { visit(chunk, values, c.t.project(c.source.layout, values)) }
+	project := func(chunk int, values [][]byte) { visit(chunk, values, c.t.Project(c.source.layout, values)) }
 	if chunks == nil {
 		return c.source.scan(ctx, project)
 	}
@@ -172,8 +154,8 @@ func (c *comparison) scanSource(ctx context.Context, chunks []int, visit func(ch
 }
 
 func (c *comparison) scanWarehouse(ctx context.Context, query Query, visit func(*Row)) (err error) {
-	if !c.t.exists {
-		if c.t.exists, _, err = c.Engine.Look(ctx, c.t.Name); err != nil || !c.t.exists {
+	if !c.t.Exists {
+		if c.t.Exists, _, err = c.Engine.Look(ctx, c.t.Name); err != nil || !c.t.Exists {
 			return err
 		}
 	}

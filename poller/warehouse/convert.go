@@ -102,11 +102,11 @@ func (d declaration) decimal() Type {
 	switch d.name {
 	case "money", "smallmoney":
 		scale := max(4, d.moneyScale)
-		return decimalType(19+scale, scale)
+		return DecimalType(19+scale, scale)
 	case "bigint":
 		return unsignedType // Only an unsigned one is no integer.
 	}
-	return decimalType(d.precision, d.scale)
+	return DecimalType(d.precision, d.scale)
 }
 
 func quoted(convert converter) converter {

@@ -15,45 +15,46 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// change is an event with its values converted.
-type change struct {
-	layout   *layout
-	op       events.Op
-	position string
-	// committed is in microseconds.
-	committed int64
-	// values line up with the layout's fields. A delete's are the old key, or without one the old row.
-	values      [][]byte
+// Change is an event with its values converted.
+type Change struct {
+	Layout   *Layout
+	Op       events.Op
+	Position string
+	// Committed is in microseconds.
+	Committed int64
+	// Values line up with the layout's fields. A delete's are the old key, or without one the old row.
+	Values      [][]byte
 	unavailable []int
 	// other is the old row of an update without a key, or the new key of a delete that is half of a key change.
 	other [][]byte
-	// key is set for a repair that has only the warehouse's key.
-	key [][]byte
+	// Key is set for a repair that has only the warehouse's key.
+	Key [][]byte
 
-	shard, offset string
-	// message is kept only if it may have to be parked.
-	message []byte
+	// Shard and Offset are its place in the stream.
+	Shard, Offset string
+	// Message is kept only if it may have to be parked.
+	Message []byte
 }
 
-// badError says why a message cannot be applied.
-type badError struct{ error }
+// BadError says why a message cannot be applied, however often it is tried.
+type BadError struct{ error }
 
-func badf(format string, args ...any) error { return badError{fmt.Errorf(format, args...)} }
+func badf(format string, args ...any) error { return BadError{fmt.Errorf(format, args...)} }
 
-// decoder turns messages into changes.
-type decoder struct {
+// Decoder turns messages into changes.
+type Decoder struct {
 	settings *settings.Settings
 	engine   Engine
 	store    poller.Store
 	overflow events.Opener
-	layouts  map[string]*layout
+	layouts  map[string]*Layout
 	// neighbours are the other pipelines that share the stream.
 	neighbours map[string]bool
 }
 
-// newDecoder takes a nil overflow if the pipeline has none.
-func newDecoder(s *settings.Settings, engine Engine, store poller.Store, overflow events.Opener) *decoder {
-	return &decoder{settings: s, engine: engine, store: store, overflow: overflow, layouts: map[string]*layout{}, neighbours: map[string]bool{}}
+// NewDecoder takes a nil overflow if the pipeline has none.
+func NewDecoder(s *settings.Settings, engine Engine, store poller.Store, overflow events.Opener) *Decoder {
+	return &Decoder{settings: s, engine: engine, store: store, overflow: overflow, layouts: map[string]*Layout{}, neighbours: map[string]bool{}}
 }
 
 // envelope holds the members of one, as JSON.
@@ -99,8 +100,8 @@ func (e *envelope) scan(value []byte) bool {
 	})
 }
 
-// decode leaves the layout nil for a message that is sound, but no change of this pipeline's.
-func (d *decoder) decode(ctx context.Context, record *events.Record, memory *arena) (c change, err error) {
+// Decode leaves the layout nil for a message that is sound, but no change of this pipeline's.
+func (d *Decoder) Decode(ctx context.Context, record *events.Record, memory *Arena) (c Change, err error) {
 	var e envelope
 	if !e.scan(record.Value) {
 		return c, classify(record.Value)
@@ -120,40 +121,40 @@ func (d *decoder) decode(ctx context.Context, record *events.Record, memory *are
 	if err != nil {
 		return c, err
 	}
-	c = change{layout: l, position: string(e.position)}
-	c.committed, _ = strconv.ParseInt(string(e.committedMicro), 10, 64)
+	c = Change{Layout: l, Position: string(e.position)}
+	c.Committed, _ = strconv.ParseInt(string(e.committedMicro), 10, 64)
 	if err := c.read(&e, record, memory); err != nil {
-		return change{}, badError{fmt.Errorf("it is an event of %s, but %w", l.name, err)}
+		return Change{}, BadError{fmt.Errorf("it is an event of %s, but %w", l.Source, err)}
 	}
 	return c, nil
 }
 
-func (c *change) read(e *envelope, record *events.Record, memory *arena) (err error) {
-	l := c.layout
+func (c *Change) read(e *envelope, record *events.Record, memory *Arena) (err error) {
+	l := c.Layout
 	keyed := len(l.Key) > 0
 	switch e.op[0] {
 	case 't':
-		c.op = events.OpTruncate
+		c.Op = events.OpTruncate
 	case 'r':
-		c.op = events.OpRead
-		c.values, _, err = l.parse(e.after, wholeRow, memory)
+		c.Op = events.OpRead
+		c.Values, _, err = l.parse(e.after, wholeRow, memory)
 	case 'c':
 		how := wholeRow
-		if c.op = events.OpCreate; c.endsKeyChange() {
+		if c.Op = events.OpCreate; c.endsKeyChange() {
 			how = withPlaceholders
 		}
-		c.values, c.unavailable, err = l.parse(e.after, how, memory)
+		c.Values, c.unavailable, err = l.parse(e.after, how, memory)
 	case 'u':
-		c.op = events.OpUpdate
-		if c.values, c.unavailable, err = l.parse(e.after, withPlaceholders, memory); err == nil && !keyed {
+		c.Op = events.OpUpdate
+		if c.Values, c.unavailable, err = l.parse(e.after, withPlaceholders, memory); err == nil && !keyed {
 			c.other, err = oldRow(l, e.before, memory)
 		}
 	case 'd':
-		if c.op = events.OpDelete; !keyed {
-			c.values, err = oldRow(l, e.before, memory)
+		if c.Op = events.OpDelete; !keyed {
+			c.Values, err = oldRow(l, e.before, memory)
 			break
 		}
-		c.values, _, err = l.parse(e.before, keyOnly, memory)
+		c.Values, _, err = l.parse(e.before, keyOnly, memory)
 		if newKey := record.Headers["__debezium.newkey"]; err == nil && newKey != "" {
 			c.other, _, err = l.parse([]byte(newKey), keyOnly, memory)
 		}
@@ -164,7 +165,7 @@ func (c *change) read(e *envelope, record *events.Record, memory *arena) (err er
 }
 
 // oldRow is all that identifies a row of a table without a key.
-func oldRow(l *layout, before []byte, memory *arena) ([][]byte, error) {
+func oldRow(l *Layout, before []byte, memory *Arena) ([][]byte, error) {
 	row, unavailable, err := l.parse(before, withPlaceholders, memory)
 	if jsonscan.IsNull(before) || len(unavailable) > 0 {
 		err = errors.New("it has neither a key nor the whole old row: give the table a primary key")
@@ -173,8 +174,8 @@ func oldRow(l *layout, before []byte, memory *arena) ([][]byte, error) {
 }
 
 // endsKeyChange reports whether this is the create whose delete is at the same position, but for a last 0.
-func (c *change) endsKeyChange() bool {
-	return c.op == events.OpCreate && c.position[len(c.position)-1] == '1'
+func (c *Change) endsKeyChange() bool {
+	return c.Op == events.OpCreate && c.Position[len(c.Position)-1] == '1'
 }
 
 func isPosition(text []byte) bool {
@@ -196,11 +197,11 @@ func classify(value []byte) error {
 	case err == nil:
 		err = events.ErrNotChange
 	}
-	return badError{err}
+	return BadError{err}
 }
 
 // checkNeighbour lets an event be passed over only if it surely is another pipeline's.
-func (d *decoder) checkNeighbour(ctx context.Context, name string) error {
+func (d *Decoder) checkNeighbour(ctx context.Context, name string) error {
 	if d.neighbours[name] {
 		return nil
 	}
@@ -216,10 +217,10 @@ func (d *decoder) checkNeighbour(ctx context.Context, name string) error {
 	return err
 }
 
-func (d *decoder) follow(ctx context.Context, pointer []byte) (e envelope, err error) {
+func (d *Decoder) follow(ctx context.Context, pointer []byte) (e envelope, err error) {
 	event, err := events.Decode(pointer)
 	if err != nil {
-		return e, badError{err}
+		return e, BadError{err}
 	}
 	if d.overflow == nil {
 		return e, settings.Errorf("the stream holds a pointer to a stored event: give apply the poller's ROWFERRY_OVERFLOW")
@@ -227,7 +228,7 @@ func (d *decoder) follow(ctx context.Context, pointer []byte) (e envelope, err e
 	value, err := event.Overflow.Fetch(ctx, d.overflow)
 	// Any other failure may pass, so the message is read again.
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, events.ErrOverflowOutside) || errors.Is(err, events.ErrOverflowMismatch) {
-		return e, badError{err}
+		return e, BadError{err}
 	}
 	if err == nil && (!e.scan(value) || !isPosition(e.position)) {
 		err = badf("the value that it points to is no envelope")
@@ -235,14 +236,14 @@ func (d *decoder) follow(ctx context.Context, pointer []byte) (e envelope, err e
 	return e, err
 }
 
-func (d *decoder) layout(ctx context.Context, fingerprint []byte) (*layout, error) {
+func (d *Decoder) layout(ctx context.Context, fingerprint []byte) (*Layout, error) {
 	if l := d.layouts[string(fingerprint)]; l != nil {
 		return l, nil
 	}
 	return d.load(ctx, string(fingerprint))
 }
 
-func (d *decoder) load(ctx context.Context, fingerprint string) (*layout, error) {
+func (d *Decoder) load(ctx context.Context, fingerprint string) (*Layout, error) {
 	const digits = 16
 	unknown := badf("its shape is not in the state store: check ROWFERRY_NAME and ROWFERRY_STATE")
 	if len(fingerprint) != digits || len(bytes.Trim([]byte(fingerprint), "0123456789abcdef")) > 0 {
@@ -254,12 +255,12 @@ func (d *decoder) load(ctx context.Context, fingerprint string) (*layout, error)
 	} else if err != nil {
 		return nil, fmt.Errorf("reading a table's shape: %w", err)
 	}
-	err = d.addShape(ctx, fingerprint, item.Value)
+	err = d.AddShape(ctx, fingerprint, item.Value)
 	return d.layouts[fingerprint], err
 }
 
-// addShape makes a shape's JSON known, so that it is not looked up in the store.
-func (d *decoder) addShape(_ context.Context, fingerprint string, text []byte) (err error) {
+// AddShape makes a shape's JSON known, so that it is not looked up in the store.
+func (d *Decoder) AddShape(_ context.Context, fingerprint string, text []byte) (err error) {
 	var shape events.Shape
 	if json.Unmarshal(text, &shape) != nil {
 		return badf("its shape %s in the state store is damaged", fingerprint)

@@ -15,21 +15,21 @@ import (
 // erasure is what one table must lose.
 type erasure struct {
 	// next is the table afterwards.
-	next    *table
+	next    *Target
 	secrets []Secret
 	// stale names the notes of the shapes that show too much, and notes take their place.
 	stale []string
 	notes map[string]string
-	// sighted is the last position at which one of those was first seen.
-	sighted string
+	// firstSeen is the last position at which one of those was first seen.
+	firstSeen string
 }
 
 // erase removes what the table's noted shapes show and the rules hide, and reports whether there was any.
 // The shapes go last, so whoever comes after a kill finds them, and does it all again.
-func (c *catalog) erase(ctx context.Context, t *table, r *tableRules) (bool, error) {
+func (c *Catalog) erase(ctx context.Context, t *Target, r *tableRules) (bool, error) {
 	if !r.recorded {
 		if r.exposes(t.layouts) {
-			c.warn(fmt.Sprintf("the warehouse keeps values of %s that the column rules here hide, because the state has no recorded settings to confirm those: check ROWFERRY_NAME and ROWFERRY_STATE, or run `rowferry setup`", t.source))
+			c.Warn(fmt.Sprintf("the warehouse keeps values of %s that the column rules here hide, because the state has no recorded settings to confirm those: check ROWFERRY_NAME and ROWFERRY_STATE, or run `rowferry setup`", t.Source))
 		}
 		return false, nil
 	}
@@ -37,14 +37,14 @@ func (c *catalog) erase(ctx context.Context, t *table, r *tableRules) (bool, err
 	if e == nil || err != nil {
 		return false, err
 	}
-	delete(c.tables, t.source)
+	delete(c.tables, t.Source)
 	if err := c.eraseValues(ctx, t, r, e); err != nil {
 		return false, err
 	}
 	if err := c.engine.Note(ctx, t.Name, e.notes); err != nil {
 		return false, err
 	}
-	c.warn(fmt.Sprintf("the column rules of %s have changed, so the warehouse no longer has its former values of %q", t.source, columnNames(e.secrets)))
+	c.Warn(fmt.Sprintf("the column rules of %s have changed, so the warehouse no longer has its former values of %q", t.Source, columnNames(e.secrets)))
 	return true, c.engine.DeleteNotes(ctx, t.Name, e.stale)
 }
 
@@ -58,18 +58,18 @@ func columnNames(secrets []Secret) (names []string) {
 }
 
 // plan returns nil if nothing is to be done.
-func (c *catalog) plan(t *table, r *tableRules) (*erasure, error) {
-	e := &erasure{notes: map[string]string{}, next: &table{source: t.source, notes: t.notes, Table: Table{Name: t.Name, Soft: t.Soft}}}
-	fates := map[*layout][]fate{}
+func (c *Catalog) plan(t *Target, r *tableRules) (*erasure, error) {
+	e := &erasure{notes: map[string]string{}, next: &Target{Source: t.Source, Notes: t.Notes, Table: Table{Name: t.Name, Soft: t.Soft}}}
+	actions := map[*Layout][]action{}
 	for _, l := range t.layouts {
-		if fates[l.layout] = r.fates(l); fates[l.layout] != nil {
-			v, err := c.view(l.layout, fates[l.layout], e.notes)
+		if actions[l.Layout] = r.actions(l); actions[l.Layout] != nil {
+			v, err := c.view(l.Layout, actions[l.Layout], e.notes)
 			if err != nil {
 				return nil, err
 			}
 			shape, _ := json.Marshal(v.Shape) // It has a fingerprint, so it has JSON.
-			e.stale, e.sighted, l.layout = append(e.stale, shapeNote+l.fingerprint), l.position, v.layout
-			if name := shapeNote + l.fingerprint; t.notes[name] == "" && e.notes[name] == "" {
+			e.stale, e.firstSeen, l.Layout = append(e.stale, shapeNote+l.fingerprint), l.position, v.Layout
+			if name := shapeNote + l.fingerprint; t.Notes[name] == "" && e.notes[name] == "" {
 				e.notes[name] = l.position + " " + string(shape)
 			}
 		}
@@ -84,7 +84,7 @@ func (c *catalog) plan(t *table, r *tableRules) (*erasure, error) {
 	for i, column := range t.Columns[:t.width] {
 		last := -1
 		for n, l := range t.layouts {
-			if at := t.feeder(l.layout, column.Name); at >= 0 && fates[l.layout] != nil && fates[l.layout][at] != kept {
+			if at := t.sourceField(l.Layout, column.Name); at >= 0 && actions[l.Layout] != nil && actions[l.Layout][at] != kept {
 				last = n
 			}
 		}
@@ -106,10 +106,10 @@ func (c *catalog) plan(t *table, r *tableRules) (*erasure, error) {
 }
 
 // allowed describes the values that these layouts give a column, from the first of them on. It is nil if they give none.
-func (t *tableRules) allowed(table *table, column string, layouts []sighting) (a *Allowed) {
+func (t *tableRules) allowed(table *Target, column string, layouts []shapeVersion) (a *Allowed) {
 	var patterns []string
 	for _, l := range layouts {
-		at := table.feeder(l.layout, column)
+		at := table.sourceField(l.Layout, column)
 		if at < 0 || l.fields[at].erased {
 			continue
 		}
@@ -134,7 +134,7 @@ func (t *tableRules) allowed(table *table, column string, layouts []sighting) (a
 }
 
 // digits is the length of a field's hashes, as a regular expression's count.
-func (t *tableRules) digits(l sighting, f *field) string {
+func (t *tableRules) digits(l shapeVersion, f *field) string {
 	treatment, _ := t.treatment(l, f)
 	if treatment.Rule == nil || treatment.Rule.Kind != settings.Hash {
 		return "+"
@@ -146,8 +146,8 @@ func (t *tableRules) digits(l sighting, f *field) string {
 	return fmt.Sprintf("{%d}", digits)
 }
 
-// stores returns a table and its history, also one that is no longer kept up.
-func (c *catalog) stores(ctx context.Context, t *table) ([]*Table, error) {
+// withHistory returns a table and its history, also one that is no longer kept up.
+func (c *Catalog) withHistory(ctx context.Context, t *Target) ([]*Table, error) {
 	history := t.historyTable()
 	_, ours, err := c.engine.Look(ctx, history.Name)
 	if err != nil || !ours {
@@ -160,8 +160,8 @@ func (c *catalog) stores(ctx context.Context, t *table) ([]*Table, error) {
 	return []*Table{&t.Table, history}, nil
 }
 
-func (c *catalog) eraseValues(ctx context.Context, t *table, r *tableRules, e *erasure) error {
-	stores, err := c.stores(ctx, e.next)
+func (c *Catalog) eraseValues(ctx context.Context, t *Target, r *tableRules, e *erasure) error {
+	stores, err := c.withHistory(ctx, e.next)
 	if err != nil {
 		return err
 	}
@@ -176,7 +176,7 @@ func (c *catalog) eraseValues(ctx context.Context, t *table, r *tableRules, e *e
 				return err
 			}
 			if through = max(through, position); !store.Log {
-				lacking = max(lacking, position, e.sighted)
+				lacking = max(lacking, position, e.firstSeen)
 			}
 		}
 	}
@@ -185,7 +185,7 @@ func (c *catalog) eraseValues(ctx context.Context, t *table, r *tableRules, e *e
 	if err != nil || e.stale != nil && !slices.ContainsFunc(e.stale, func(name string) bool { return notes[name] != "" }) {
 		return err
 	}
-	c.refillErased(ctx, r, t, lacking)
+	c.snapshotAfterErasure(ctx, r, t, lacking)
 	keyIsText := !slices.ContainsFunc(e.secrets, func(s Secret) bool { return s.Key && s.Type != Type{Kind: Text} })
 	for _, store := range stores {
 		// A snapshot brings the live rows back under their new keys. The others may exist nowhere else.
@@ -199,9 +199,9 @@ func (c *catalog) eraseValues(ctx context.Context, t *table, r *tableRules, e *e
 	return nil
 }
 
-// refillErased sees to it that a snapshot follows the rows that lack values, the last of which is at position.
-func (c *catalog) refillErased(ctx context.Context, r *tableRules, t *table, position string) {
-	if position != "" && r.captured && c.store != nil {
-		c.mend(ctx, t, strings.TrimSuffix(position, repairMark)+repairMark, fmt.Sprintf("%s has other column rules than its earlier events had", t.source))
+// snapshotAfterErasure sees to it that a snapshot follows the rows that lack values, the last of which is at position.
+func (c *Catalog) snapshotAfterErasure(ctx context.Context, r *tableRules, t *Target, position string) {
+	if position != "" && r.captured && c.RequestsSnapshots {
+		c.EnsureSnapshot(ctx, t, strings.TrimSuffix(position, RepairMark)+RepairMark, fmt.Sprintf("%s has other column rules than its earlier events had", t.Source))
 	}
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// layout is a shape made ready for reading its rows.
-type layout struct {
+// Layout is a shape made ready for reading its rows.
+type Layout struct {
 	events.Shape
-	name        settings.TableName
+	Source      settings.TableName
 	fingerprint string
 	fields      []field
 }
@@ -35,15 +35,15 @@ type field struct {
 	initial []byte
 }
 
-func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*layout, error) {
-	l := &layout{Shape: shape, name: settings.TableName{Schema: shape.Schema, Name: shape.Table}, fingerprint: shape.Fingerprint()}
+func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*Layout, error) {
+	l := &Layout{Shape: shape, Source: settings.TableName{Schema: shape.Schema, Name: shape.Table}, fingerprint: shape.Fingerprint()}
 	for _, column := range shape.Columns {
 		var schema values.Schema
 		if err := json.Unmarshal(column.Connect, &schema); err != nil {
-			return nil, fmt.Errorf("the shape %s of %s is damaged: %w", l.fingerprint, l.name, err)
+			return nil, fmt.Errorf("the shape %s of %s is damaged: %w", l.fingerprint, l.Source, err)
 		}
-		if strings.HasPrefix(column.Name, ownPrefix) {
-			return nil, Stopf("%s has the column %q, and the warehouse keeps such names for itself: leave it out with ROWFERRY_COLUMN_EXCLUDE_LIST", l.name, column.Name)
+		if strings.HasPrefix(column.Name, OwnPrefix) {
+			return nil, Stopf("%s has the column %q, and the warehouse keeps such names for itself: leave it out with ROWFERRY_COLUMN_EXCLUDE_LIST", l.Source, column.Name)
 		}
 		f := field{Column: column, published: publishedAs(column, &schema), key: slices.Contains(shape.Key, column.Name)}
 		f.label, _ = json.Marshal(column.Name)
@@ -65,7 +65,7 @@ func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*layout
 		switch {
 		case f.logical.Array && !engine.Fit(f.logical, f.key).Array:
 			f.convert = wholeJSON
-		case f.key && f.logical.Kind.within(Timestamp, Time) && d.precision > microDigits:
+		case f.key && f.logical.Kind.Within(Timestamp, Time) && d.precision > microDigits:
 			f.logical, f.convert = Type{Kind: Text}, verbatim // Cut to microseconds, two keys could become one.
 		}
 		if !jsonscan.IsNull(column.Default) {
@@ -91,7 +91,7 @@ const (
 var errMisfit = errors.New("its row does not have the columns of its shape")
 
 // parse converts a row, and lists the fields that hold the placeholder.
-func (l *layout) parse(row []byte, how reading, memory *arena) (texts [][]byte, unavailable []int, err error) {
+func (l *Layout) parse(row []byte, how reading, memory *Arena) (texts [][]byte, unavailable []int, err error) {
 	texts = memory.row(len(l.fields))
 	count, keys := 0, 0
 	whole := jsonscan.Members(row, func(name, value []byte) {
@@ -112,7 +112,7 @@ func (l *layout) parse(row []byte, how reading, memory *arena) (texts [][]byte, 
 			if memory.scratch, ok = f.convert(memory.scratch[:0], value); !ok {
 				err = fmt.Errorf("the value of its column %q is not of the type that its shape gives", f.Name)
 			}
-			if texts[i] = memory.keep(memory.scratch); f.key {
+			if texts[i] = memory.Keep(memory.scratch); f.key {
 				keys++
 			}
 		}

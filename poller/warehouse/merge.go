@@ -16,58 +16,58 @@ const (
 
 // merger brings one table's changes of a batch to the warehouse.
 type merger struct {
-	*catalog
-	t *table
+	*Catalog
+	t *Target
 	// pending holds one version of each key, in the order of their first changes.
 	pending  []*version
 	byKey    map[string]int
 	identity []byte
 }
 
-// merge applies changes that are all of one table. Those that are not from the stream are repairs.
-func (c *catalog) merge(ctx context.Context, source settings.TableName, changes []change, fromStream bool) error {
-	t, changes, err := c.open(ctx, source, changes)
+// Merge applies changes that are all of one table. Those that are not from the stream are repairs.
+func (c *Catalog) Merge(ctx context.Context, source settings.TableName, changes []Change, fromStream bool) error {
+	t, changes, err := c.Open(ctx, source, changes)
 	if err != nil || len(t.layouts) == 0 {
 		return err
 	}
 	var truncated, read string
 	var history []*Row
-	logged, start := map[string]bool{}, t.notes[startNote]
-	m := &merger{catalog: c, t: t, byKey: make(map[string]int, len(changes)), pending: make([]*version, 0, len(changes))}
+	logged, start := map[string]bool{}, t.Notes[StartNote]
+	m := &merger{Catalog: c, t: t, byKey: make(map[string]int, len(changes)), pending: make([]*version, 0, len(changes))}
 	creates := keyChanges(changes)
 	for i := range changes {
 		ch := &changes[i]
-		if ch.position < start {
+		if ch.Position < start {
 			continue
 		}
-		v, lacksKey := t.version(ch), t.mapping(ch.layout).lacksKey
+		v, lacksKey := t.version(ch), t.mapping(ch.Layout).lacksKey
 		// Without their keys, a snapshot's rows cannot be told from their duplicates.
-		if fromStream && t.history != nil && (!lacksKey || ch.op != events.OpRead) {
+		if fromStream && t.history != nil && (!lacksKey || ch.Op != events.OpRead) {
 			if entry := t.entry(ch, v); !logged[string(entry.Values[t.width])] {
 				history, logged[string(entry.Values[t.width])] = append(history, entry), true
 			}
 		}
-		if ch.op == events.OpRead && fromStream {
-			read = max(read, ch.position)
+		if ch.Op == events.OpRead && fromStream {
+			read = max(read, ch.Position)
 		}
 		switch {
-		case ch.op == events.OpTruncate:
-			truncated = max(truncated, ch.position)
+		case ch.Op == events.OpTruncate:
+			truncated = max(truncated, ch.Position)
 			continue
 		case lacksKey:
 			continue
-		case ch.op == events.OpDelete && !t.keyless:
-			if err := m.bequeath(ctx, ch, v, creates); err != nil {
+		case ch.Op == events.OpDelete && !t.keyless:
+			if err := m.carryOver(ctx, ch, v, creates); err != nil {
 				return err
 			}
 		case ch.other != nil:
 			// It comes first, so that the new row wins if the two are the same.
-			m.add(&version{Row: Row{Values: t.project(ch.layout, ch.other), Position: ch.position, Deleted: true}})
+			m.add(&version{Row: Row{Values: t.Project(ch.Layout, ch.other), Position: ch.Position, Deleted: true}})
 		}
 		m.add(v)
 	}
 	if truncated != "" {
-		if err := c.purge(ctx, t, truncated); err != nil {
+		if err := c.Purge(ctx, t, truncated); err != nil {
 			return err
 		}
 	}
@@ -79,11 +79,11 @@ func (c *catalog) merge(ctx context.Context, source settings.TableName, changes 
 	if err := m.write(ctx); err != nil {
 		return err
 	}
-	return c.note(ctx, t, readNote, read)
+	return c.Note(ctx, t, ReadNote, read)
 }
 
 func (m *merger) add(v *version) {
-	m.identity = m.t.appendIdentity(m.identity[:0], v.Values)
+	m.identity = m.t.AppendIdentity(m.identity[:0], v.Values)
 	if at, ok := m.byKey[string(m.identity)]; ok {
 		m.pending[at] = m.t.combine(m.pending[at], v)
 		return
@@ -92,27 +92,27 @@ func (m *merger) add(v *version) {
 }
 
 // keyChanges finds the creates of key changes, by the position of their deletes.
-func keyChanges(changes []change) map[string]*change {
-	creates := map[string]*change{}
+func keyChanges(changes []Change) map[string]*Change {
+	creates := map[string]*Change{}
 	for i := range changes {
 		if ch := &changes[i]; ch.endsKeyChange() {
-			creates[ch.position[:len(ch.position)-1]+"0"] = ch
+			creates[ch.Position[:len(ch.Position)-1]+"0"] = ch
 		}
 	}
 	return creates
 }
 
-// bequeath passes a row's values on to its new key, just below the create, if that has or may have a placeholder.
-func (m *merger) bequeath(ctx context.Context, deletion *change, old *version, creates map[string]*change) error {
-	var heir [][]byte
-	if create := creates[deletion.position]; create != nil && create.unavailable != nil {
-		heir = m.t.project(create.layout, create.values)
+// carryOver passes a row's values on to its new key, just below the create, if that has or may have a placeholder.
+func (m *merger) carryOver(ctx context.Context, deletion *Change, old *version, creates map[string]*Change) error {
+	var newKey [][]byte
+	if create := creates[deletion.Position]; create != nil && create.unavailable != nil {
+		newKey = m.t.Project(create.Layout, create.Values)
 	} else if create == nil && deletion.other != nil && m.settings.UnavailableValueMode == "placeholder" {
-		heir = m.t.project(deletion.layout, deletion.other)
+		newKey = m.t.Project(deletion.Layout, deletion.other)
 	} else {
 		return nil
 	}
-	identity := string(m.t.appendIdentity(nil, old.Values))
+	identity := string(m.t.AppendIdentity(nil, old.Values))
 	found, _, err := m.lookUp(ctx, []*version{old})
 	if err != nil {
 		return err
@@ -123,21 +123,21 @@ func (m *merger) bequeath(ctx context.Context, deletion *change, old *version, c
 	} else if ok {
 		last = m.t.combine(last, m.pending[at])
 	}
-	if last == nil || last.Deleted || last.Position >= deletion.position {
+	if last == nil || last.Deleted || last.Position >= deletion.Position {
 		return nil // The delete is a duplicate.
 	}
-	bequest := &version{Row: Row{Values: slices.Clone(last.Values), Position: deletion.position}}
-	for i := range bequest.Values {
+	carried := &version{Row: Row{Values: slices.Clone(last.Values), Position: deletion.Position}}
+	for i := range carried.Values {
 		if slices.Contains(m.t.Key, i) {
-			bequest.Values[i] = heir[i]
+			carried.Values[i] = newKey[i]
 		} else if last.origin(i) == "" {
-			bequest.lacks(i)
+			carried.lacks(i)
 		}
 	}
 	// It is written at once: without transactions, a kill after the delete would lose the values.
-	alone := &merger{catalog: m.catalog, t: m.t, byKey: map[string]int{}}
-	alone.add(bequest)
-	m.add(bequest)
+	alone := &merger{Catalog: m.Catalog, t: m.t, byKey: map[string]int{}}
+	alone.add(carried)
+	m.add(carried)
 	return alone.write(ctx)
 }
 
@@ -145,7 +145,7 @@ func (m *merger) bequeath(ctx context.Context, deletion *change, old *version, c
 func (m *merger) lookUp(ctx context.Context, versions []*version) (found map[string]*version, size int, err error) {
 	found = map[string]*version{}
 	err = m.engine.Select(ctx, &m.t.Table, Query{Keys: m.keys(versions)}, func(row *Row) error {
-		identity := string(m.t.appendIdentity(nil, row.Values))
+		identity := string(m.t.AppendIdentity(nil, row.Values))
 		if known := found[identity]; known == nil || known.Deleted && (!row.Deleted || row.Position > known.Position) {
 			found[identity] = m.t.stored(row)
 		}
@@ -159,7 +159,7 @@ func (m *merger) lookUp(ctx context.Context, versions []*version) (found map[str
 
 func (m *merger) keys(versions []*version) (keys [][][]byte) {
 	for _, v := range versions {
-		keys = append(keys, m.t.keyOf(v.Values))
+		keys = append(keys, m.t.KeyOf(v.Values))
 	}
 	return keys
 }
@@ -167,9 +167,9 @@ func (m *merger) keys(versions []*version) (keys [][][]byte) {
 // write leaves to the engine the rows that replace a stored one whole, or not at all.
 func (m *merger) write(ctx context.Context) error {
 	t, inheriting := m.t, map[*version]bool{}
-	if t.notes[inheritsNote] != "" && len(m.pending) > 0 {
+	if t.Notes[inheritsNote] != "" && len(m.pending) > 0 {
 		if err := m.engine.Select(ctx, &t.Table, Query{Keys: m.keys(m.pending), Inheriting: true}, func(row *Row) error {
-			if at, ok := m.byKey[string(t.appendIdentity(nil, row.Values))]; ok {
+			if at, ok := m.byKey[string(t.AppendIdentity(nil, row.Values))]; ok {
 				inheriting[m.pending[at]] = true
 			}
 			return nil
@@ -187,7 +187,7 @@ func (m *merger) write(ctx context.Context) error {
 	if err := m.store(ctx, whole); err != nil || len(partial) == 0 {
 		return err
 	}
-	if err := m.note(ctx, t, inheritsNote, "yes"); err != nil {
+	if err := m.Note(ctx, t, inheritsNote, "yes"); err != nil {
 		return err
 	}
 	for count := firstLookup; len(partial) > 0; {
@@ -197,7 +197,7 @@ func (m *merger) write(ctx context.Context) error {
 			return err
 		}
 		for i, v := range part {
-			if stored := found[string(t.appendIdentity(nil, v.Values))]; stored != nil {
+			if stored := found[string(t.AppendIdentity(nil, v.Values))]; stored != nil {
 				part[i] = t.combine(stored, v)
 			}
 		}

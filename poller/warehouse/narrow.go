@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
@@ -47,7 +48,7 @@ func (c *comparison) narrow(ctx context.Context, ranges map[uint64]bool) error {
 	var d digest
 	find := func(row [][]byte) *suspect {
 		if at, _ := c.digest(&d, row); ranges[at] && found[string(d.identity)] == nil {
-			found[string(d.identity)] = &suspect{key: cloneRow(c.t.keyOf(row)), chunk: -1}
+			found[string(d.identity)] = &suspect{key: CloneRow(c.t.KeyOf(row)), chunk: -1}
 		}
 		return found[string(d.identity)]
 	}
@@ -74,9 +75,9 @@ func (c *comparison) narrow(ctx context.Context, ranges map[uint64]bool) error {
 		s.warehouse.position = max(s.warehouse.position, floor)
 	}
 	for round := 1; ; round++ {
-		moved, err := c.settle(ctx, found)
+		moved, err := c.awaitChanges(ctx, found)
 		if err == nil {
-			err = c.conclude(ctx, found, base)
+			err = c.reportRows(ctx, found, base)
 		}
 		if err != nil || len(moved) == 0 || round == rounds {
 			c.result.InFlight += int64(len(moved))
@@ -101,7 +102,7 @@ func (s *side) see(row *Row, d *digest) {
 func (c *comparison) seeSource(s *suspect, chunk int, values [][]byte, d *digest) {
 	s.chunk, s.source = chunk, side{present: true, repeated: s.source.present, columns: slices.Clone(d.columns)}
 	if c.Repair && !s.source.equals(s.warehouse) {
-		s.values = cloneRow(values)
+		s.values = CloneRow(values)
 	}
 }
 
@@ -127,11 +128,11 @@ func (c *comparison) lookUp(ctx context.Context, all suspects) (map[string]*side
 	return sides, err
 }
 
-// settle leaves in all the rows that do differ. It returns those that changed meanwhile, and still are not as the source was.
-func (c *comparison) settle(ctx context.Context, all suspects) (moved suspects, _ error) {
+// awaitChanges leaves in all the rows that do differ. It returns those that changed meanwhile, and still are not as the source was.
+func (c *comparison) awaitChanges(ctx context.Context, all suspects) (moved suspects, _ error) {
 	maps.DeleteFunc(all, func(_ string, s *suspect) bool { return s.source.equals(s.warehouse) && !s.repeated() })
 	moved = suspects{}
-	w := &watch{Verifier: c.Verifier, warn: c.warn, began: time.Now(), progressed: time.Now(), beat: time.Now()}
+	w := &catchUpWait{Verifier: c.Verifier, warn: c.Warn, began: time.Now(), progressed: time.Now(), lastHeartbeat: time.Now()}
 	for len(all) > 0 {
 		began := time.Now()
 		over, err := w.over(ctx)
@@ -154,7 +155,7 @@ func (c *comparison) settle(ctx context.Context, all suspects) (moved suspects, 
 		if over || len(all) == 0 {
 			break
 		}
-		if err := retry.Sleep(ctx, max(readPause, time.Since(began))); err != nil {
+		if err := retry.Sleep(ctx, max(feed.Interval, time.Since(began))); err != nil {
 			return nil, err
 		}
 	}
@@ -189,8 +190,8 @@ func (c *comparison) reread(ctx context.Context, all suspects) error {
 	return err
 }
 
-// conclude reports the rows that differ, after any repair.
-func (c *comparison) conclude(ctx context.Context, all suspects, base string) error {
+// reportRows reports the rows that differ, after any repair.
+func (c *comparison) reportRows(ctx context.Context, all suspects, base string) error {
 	if c.Repair {
 		if err := c.repair(ctx, all, base); err != nil {
 			return err
@@ -198,7 +199,7 @@ func (c *comparison) conclude(ctx context.Context, all suspects, base string) er
 	}
 	for _, identity := range slices.Sorted(maps.Keys(all)) {
 		s := all[identity]
-		d := Difference{Table: c.t.source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated()}
+		d := Difference{Table: c.t.Source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated()}
 		for place, i := range c.t.Key {
 			d.Key[c.t.Columns[i].Name] = string(s.key[place])
 		}

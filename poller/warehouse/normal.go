@@ -8,15 +8,15 @@ import (
 	"github.com/shopspring/decimal"
 )
 
-// appendNormal adds the one text of all that mean the same value, so that keys and rows compare bytewise.
-func (c *Column) appendNormal(dst, text []byte) []byte {
+// appendNormalValue adds the one text of all that mean the same value, so that keys and rows compare bytewise.
+func appendNormalValue(dst []byte, c *Column, text []byte) []byte {
 	switch {
 	case c.Type.Array:
-		return appendNormalArray(dst, c.logical.Kind, text)
-	case c.logical.Array:
+		return appendNormalArray(dst, c.Logical.Kind, text)
+	case c.Logical.Array:
 		return append(dst, text...)
 	}
-	return appendNormal(dst, c.logical.Kind, text)
+	return appendNormal(dst, c.Logical.Kind, text)
 }
 
 func appendNormal(dst []byte, kind Kind, text []byte) []byte {

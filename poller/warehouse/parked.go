@@ -14,8 +14,8 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// park keeps a message less what the rules hide.
-func (c *catalog) park(ctx context.Context, p Parked) (err error) {
+// Park keeps a message less what the rules hide.
+func (c *Catalog) Park(ctx context.Context, p Parked) (err error) {
 	if p.Message, err = c.redact(ctx, p.Message); err != nil {
 		return err
 	}
@@ -24,19 +24,22 @@ func (c *catalog) park(ctx context.Context, p Parked) (err error) {
 
 var errEnough = errors.New("enough for one batch")
 
-// reviewParked reports whether parked messages have values that the rules hide, and may remove those.
-func (c *catalog) reviewParked(ctx context.Context, remove bool) (found bool, _ error) {
+// ReviewParked reports whether parked messages have values that the rules hide, and may remove those.
+func (c *Catalog) ReviewParked(ctx context.Context, remove bool) (found bool, _ error) {
+	if !c.rules.HasRules() {
+		return false, nil
+	}
 	for {
 		var exposed []Parked
 		size := 0
 		visited := c.engine.Parked(ctx, c.settings.Name, func(p Parked) error {
-			if size > batchBytes {
+			if size > BatchBytes {
 				return errEnough
 			}
 			redacted, err := c.redact(ctx, p.Message)
 			if !bytes.Equal(redacted, p.Message) {
 				p.Message = bytes.Clone(p.Message)
-				exposed, size = append(exposed, p), size+len(p.Message)+changeBytes
+				exposed, size = append(exposed, p), size+len(p.Message)+ChangeBytes
 			}
 			return err
 		})
@@ -46,9 +49,9 @@ func (c *catalog) reviewParked(ctx context.Context, remove bool) (found bool, _ 
 		if found = found || exposed != nil; exposed == nil || !remove {
 			return found, nil
 		}
-		if err := c.atomically(ctx, func() error {
+		if err := c.Atomically(ctx, func() error {
 			for _, p := range exposed {
-				if err := c.park(ctx, p); err != nil {
+				if err := c.Park(ctx, p); err != nil {
 					return err
 				}
 			}
@@ -65,7 +68,7 @@ var (
 )
 
 // redact puts null in place of each hidden value. Of a message that is no JSON and names a hidden column, it leaves nothing.
-func (c *catalog) redact(ctx context.Context, message []byte) ([]byte, error) {
+func (c *Catalog) redact(ctx context.Context, message []byte) ([]byte, error) {
 	if !c.rules.HasRules() {
 		return message, nil
 	}
@@ -81,16 +84,16 @@ func (c *catalog) redact(ctx context.Context, message []byte) ([]byte, error) {
 		return nullMembers(message, hidden, true), nil
 	}
 	l, err := c.shapes.layout(ctx, e.shape)
-	if err != nil && !errors.As(err, new(badError)) {
+	if err != nil && !errors.As(err, new(BadError)) {
 		return nil, err
 	}
 	if err == nil {
-		alone := sighting{layout: l}
-		r, byName := c.rules.of(l.name, map[string]string{idNote: c.tableIDs[l.name]}, nil), hidden
+		alone := shapeVersion{Layout: l}
+		r, byName := c.rules.of(l.Source, map[string]string{idNote: c.tableIDs[l.Source]}, nil), hidden
 		hidden = func(label []byte) bool {
 			name, _ := jsonscan.String(label)
 			if at := l.field(string(name)); at >= 0 {
-				return r.fate(alone, &l.fields[at]) != kept
+				return r.action(alone, &l.fields[at]) != kept
 			}
 			return byName(label)
 		}
@@ -104,7 +107,7 @@ func (c *catalog) redact(ctx context.Context, message []byte) ([]byte, error) {
 }
 
 // hiddenByName is for a message whose shape is unknown. A name counts if it is hidden in the table that the message names, or in any captured one.
-func (c *catalog) hiddenByName(message []byte) func(label []byte) bool {
+func (c *Catalog) hiddenByName(message []byte) func(label []byte) bool {
 	var table settings.TableName
 	if match := tableNames.FindSubmatch(message); match != nil {
 		schema, _ := jsonscan.String(match[1])
@@ -148,4 +151,11 @@ func nullMembers(value []byte, hidden func(label []byte) bool, nested bool) []by
 		return value
 	}
 	return slices.Concat([]byte(brackets[:1]), bytes.Join(parts, []byte(",")), []byte(brackets[1:]))
+}
+
+// MayBeSnapshotRow includes a message that is too damaged to tell.
+func MayBeSnapshotRow(message []byte) bool {
+	var e envelope
+	e.scan(message)
+	return string(e.op) == "r" || !json.Valid(message)
 }

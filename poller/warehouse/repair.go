@@ -8,9 +8,6 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 )
 
-// repairMark ends the position of a repaired row. That lies above the position before the mark, and below every later one.
-const repairMark = "~"
-
 // repairBase is the highest position whose changes the source is sure to show from now on.
 // A row that is read afterwards beats every duplicate up to there, and yields to every later change.
 func (c *comparison) repairBase(ctx context.Context) (string, error) {
@@ -22,8 +19,8 @@ func (c *comparison) repairBase(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	records, err := loadSnapshots(ctx, c.Store, c.Settings.Name, c.source.job.Table.TableName)
-	base := max(predecessor(current.Position), c.t.Floor, notes[startNote])
+	records, err := LoadSnapshots(ctx, c.Store, c.Settings.Name, c.source.job.Table.TableName)
+	base := max(predecessor(current.Position), c.t.Floor, notes[StartNote])
 	for _, record := range records {
 		base = max(base, string(record.LastPosition))
 	}
@@ -55,8 +52,8 @@ func (c *comparison) evolve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.atomically(ctx, func() error {
-		t, _, err := c.open(ctx, c.t.source, []change{{layout: c.source.layout, position: base + repairMark}})
+	return c.Atomically(ctx, func() error {
+		t, _, err := c.Open(ctx, c.t.Source, []Change{{Layout: c.source.layout, Position: base + RepairMark}})
 		if err == nil {
 			c.t = t
 		}
@@ -65,18 +62,18 @@ func (c *comparison) evolve(ctx context.Context) error {
 }
 
 func (c *comparison) repair(ctx context.Context, all suspects, base string) error {
-	var changes []change
+	var changes []Change
 	for _, s := range all {
-		mend := change{layout: c.source.layout, op: events.OpRead, values: s.values, position: max(base, strings.TrimSuffix(s.warehouse.position, repairMark)) + repairMark}
+		fix := Change{Layout: c.source.layout, Op: events.OpRead, Values: s.values, Position: max(base, strings.TrimSuffix(s.warehouse.position, RepairMark)) + RepairMark}
 		if !s.source.present {
-			mend.layout, mend.op, mend.key = c.t.layouts[len(c.t.layouts)-1].layout, events.OpDelete, s.key
+			fix.Layout, fix.Op, fix.Key = c.t.NewestLayout(), events.OpDelete, s.key
 		}
 		if !s.source.equals(s.warehouse) {
-			changes = append(changes, mend)
+			changes = append(changes, fix)
 		}
 	}
 	if len(changes) == 0 {
 		return nil
 	}
-	return c.atomically(ctx, func() error { return c.merge(ctx, c.t.source, changes, false) })
+	return c.Atomically(ctx, func() error { return c.Merge(ctx, c.t.Source, changes, false) })
 }

@@ -49,14 +49,17 @@ type rules struct {
 	firstHashes, hashes *settings.Format
 }
 
-func newRules(s *settings.Settings, current *state.State) *rules {
+// UseRules takes up what the state knows of the rules, and reports whether it has recorded them.
+func (c *Catalog) UseRules(current *state.State) (recorded bool) {
+	s := c.settings
 	r := &rules{Format: &s.Format, hidden: current.Hidden(), ids: map[settings.TableName]string{}, names: map[string]settings.TableName{}}
 	r.recorded = current.Settings != nil && !slices.ContainsFunc(current.Settings.Compare(s.Record()), func(d settings.Difference) bool { return !d.OfTables() })
 	r.firstHashes, r.hashes = current.FirstHashes.Format(), current.Settings.Hashes().Format()
 	for _, table := range current.Tables {
 		r.ids[table.TableName], r.names[table.ID] = table.ID, table.TableName
 	}
-	return r
+	c.rules = r
+	return r.recorded
 }
 
 // tableRules are the rules as they concern one table of the warehouse.
@@ -66,10 +69,10 @@ type tableRules struct {
 	id string
 	// captured says that a snapshot can fill it again.
 	captured, soft bool
-	layouts        []sighting
+	layouts        []shapeVersion
 }
 
-func (r *rules) of(source settings.TableName, notes map[string]string, layouts []sighting) *tableRules {
+func (r *rules) of(source settings.TableName, notes map[string]string, layouts []shapeVersion) *tableRules {
 	t := &tableRules{rules: r, id: r.ids[source], captured: r.ids[source] != "", soft: notes[deletesNote] == "soft", layouts: layouts}
 	if _, noted, _ := strings.Cut(notes[idNote], " "); !t.captured {
 		t.id = noted
@@ -80,24 +83,24 @@ func (r *rules) of(source settings.TableName, notes map[string]string, layouts [
 }
 
 // treatment must never hide more of a column than the poller does, or no snapshot could fill that.
-func (t *tableRules) treatment(l sighting, f *field) (_ settings.Treatment, names []string) {
-	names = []string{encoder.Qualify(l.name, f.Name)}
-	if present, ok := t.names[t.id]; ok && present != l.name {
+func (t *tableRules) treatment(l shapeVersion, f *field) (_ settings.Treatment, names []string) {
+	names = []string{encoder.Qualify(l.Source, f.Name)}
+	if present, ok := t.names[t.id]; ok && present != l.Source {
 		names = append(names, encoder.Qualify(present, f.Name))
 	}
 	if name := t.hidden[t.id][f.Number]; name != "" && !t.isRenumbered(l, f) {
 		names = append(names, name)
 	}
-	format := settings.Format{ColumnExcludeList: t.ColumnExcludeList, ColumnRules: t.ColumnRules}
 	if t.leavesOut(l, f) {
 		return settings.Treatment{Excluded: true}, names
 	}
+	format := settings.Format{ColumnExcludeList: t.ColumnExcludeList, ColumnRules: t.ColumnRules}
 	return format.Treatment(names...), names
 }
 
 // isRenumbered reports whether a copy of the table has since given the column another number. A new column's would be higher than all.
-func (t *tableRules) isRenumbered(l sighting, f *field) bool {
-	return slices.ContainsFunc(t.layouts, func(later sighting) bool {
+func (t *tableRules) isRenumbered(l shapeVersion, f *field) bool {
+	return slices.ContainsFunc(t.layouts, func(later shapeVersion) bool {
 		at := later.field(f.Name)
 		return later.position > l.position && at >= 0 && later.fields[at].Number != f.Number &&
 			slices.ContainsFunc(l.fields, func(other field) bool { return other.Number >= later.fields[at].Number })
@@ -105,28 +108,28 @@ func (t *tableRules) isRenumbered(l sighting, f *field) bool {
 }
 
 // leavesOut applies the include list, which says nothing of a table that is not captured, or that it knows by another name.
-func (t *tableRules) leavesOut(l sighting, f *field) bool {
+func (t *tableRules) leavesOut(l shapeVersion, f *field) bool {
 	if len(t.ColumnIncludeList) == 0 || !t.captured || f.key {
 		return false
 	}
-	included := func(f field) bool { return t.ColumnIncludeList.Match(encoder.Qualify(l.name, f.Name)) }
-	return !included(*f) && slices.ContainsFunc(l.fields, included) && !slices.ContainsFunc(t.layouts, func(other sighting) bool {
+	included := func(f field) bool { return t.ColumnIncludeList.Match(encoder.Qualify(l.Source, f.Name)) }
+	return !included(*f) && slices.ContainsFunc(l.fields, included) && !slices.ContainsFunc(t.layouts, func(other shapeVersion) bool {
 		return f.Number != 0 && slices.ContainsFunc(other.fields, func(twin field) bool { return twin.Number == f.Number && included(twin) })
 	})
 }
 
-// fate is what becomes of a field's values in the warehouse.
-type fate int
+// action is what becomes of a field's values in the warehouse.
+type action int
 
 const (
-	kept fate = iota
+	kept action = iota
 	erased
 	// erasedAsText is for a column that is to hold hashes.
 	erasedAsText
 	dropped
 )
 
-func (t *tableRules) fate(l sighting, f *field) fate {
+func (t *tableRules) action(l shapeVersion, f *field) action {
 	treatment, names := t.treatment(l, f)
 	switch rule := treatment.Rule; {
 	case treatment.Excluded && !f.key:
@@ -162,12 +165,12 @@ func (t *tableRules) isHashOf(f *field, rule *settings.ColumnRule, names []strin
 }
 
 // isSuperseded is for hashes that no rule accounts for. They go once later events have others, or values that cannot stand beside them.
-func (t *tableRules) isSuperseded(l sighting, f *field) bool {
+func (t *tableRules) isSuperseded(l shapeVersion, f *field) bool {
 	// Without their hashed key, soft-deleted rows would have none of the revealed type.
 	if !f.hashed || f.key && (t.soft || !t.captured) {
 		return false
 	}
-	return slices.ContainsFunc(t.layouts, func(later sighting) bool {
+	return slices.ContainsFunc(t.layouts, func(later shapeVersion) bool {
 		at := later.field(f.Name)
 		if at < 0 || later.position <= l.position {
 			return false
@@ -180,42 +183,42 @@ func (t *tableRules) isSuperseded(l sighting, f *field) bool {
 	})
 }
 
-// fates is nil if every field is kept.
-func (t *tableRules) fates(l sighting) (fates []fate) {
+// actions is nil if every field is kept.
+func (t *tableRules) actions(l shapeVersion) (actions []action) {
 	for i := range l.fields {
-		if own := t.fate(l, &l.fields[i]); own != kept {
-			if fates == nil {
-				fates = make([]fate, len(l.fields))
+		if own := t.action(l, &l.fields[i]); own != kept {
+			if actions == nil {
+				actions = make([]action, len(l.fields))
 			}
-			fates[i] = own
+			actions[i] = own
 		}
 	}
-	return fates
+	return actions
 }
 
 // exposes reports whether a noted shape shows what the rules hide.
-func (t *tableRules) exposes(layouts []sighting) bool {
-	return slices.ContainsFunc(layouts, func(l sighting) bool { return t.fates(l) != nil })
+func (t *tableRules) exposes(layouts []shapeVersion) bool {
+	return slices.ContainsFunc(layouts, func(l shapeVersion) bool { return t.actions(l) != nil })
 }
 
 // without gives a layout's shape less what the rules hide, defaults included.
-func (l *layout) without(fates []fate) events.Shape {
+func (l *Layout) without(actions []action) events.Shape {
 	shape := l.Shape
 	shape.Columns = nil
 	for i, column := range l.Columns {
-		if fates[i] == erased || fates[i] == erasedAsText {
+		if actions[i] == erased || actions[i] == erasedAsText {
 			schema := values.Schema{Type: "string"}
 			column = events.Column{Name: column.Name, Type: "text", Nullable: true, Number: column.Number}
-			if f := &l.fields[i]; fates[i] == erased {
+			if f := &l.fields[i]; actions[i] == erased {
 				column.Type, column.Encoding = f.Type, f.Encoding
 				_ = json.Unmarshal(f.Connect, &schema) // newLayout has read it.
 			}
-			schema.Parameters = writable(schema.Parameters)
+			schema.Parameters = Writable(schema.Parameters)
 			delete(schema.Parameters, "masked")
 			schema.Parameters[erasedParameter] = "true"
 			column.Connect, _ = json.Marshal(schema)
 		}
-		if fates[i] != dropped {
+		if actions[i] != dropped {
 			shape.Columns = append(shape.Columns, column)
 		}
 	}

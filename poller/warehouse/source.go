@@ -23,19 +23,19 @@ type sourceTable struct {
 	// chunks are the ranges of the last whole reading.
 	chunks []state.Range
 
-	decoder *decoder
-	memory  arena
-	layout  *layout
+	decoder *Decoder
+	memory  Arena
+	layout  *Layout
 	visit   func(values [][]byte)
 	rows    int64
 }
 
 func newSourceTable(v *Verifier, checkpoint state.Checkpoint, table state.Table, warn func(string)) *sourceTable {
-	s := &sourceTable{source: v.Source, decoder: newDecoder(v.Settings, v.Engine, v.Store, nil)}
+	s := &sourceTable{source: v.Source, decoder: NewDecoder(v.Settings, v.Engine, v.Store, nil)}
 	s.limit, s.pause = snapshot.RowLimiter(v.Settings.ChunkRows, v.Settings.SnapshotRowsPerSecond)
 	s.job = snapshot.Job{
 		Opening: snapshot.Opening{Position: checkpoint.Position}, Checkpoint: checkpoint, Table: table,
-		Output: &poller.Output{Sink: s, SaveShape: s.decoder.addShape, Warn: warn},
+		Output: &poller.Output{Sink: s, SaveShape: s.decoder.AddShape, Warn: warn},
 	}
 	return s
 }
@@ -111,15 +111,15 @@ func (s *sourceTable) rescan(ctx context.Context, numbers []int, visit func(chun
 
 // Publish visits a row at once, so Flush and SendAfter have nothing to wait for.
 func (s *sourceTable) Publish(ctx context.Context, message *poller.Message) error {
-	c, err := s.decoder.decode(ctx, &events.Record{Value: message.Value}, &s.memory)
+	c, err := s.decoder.Decode(ctx, &events.Record{Value: message.Value}, &s.memory)
 	if err != nil {
 		return fmt.Errorf("a row cannot be compared: %w", err)
 	}
-	if s.layout = cmp.Or(s.layout, c.layout); c.layout != s.layout {
+	if s.layout = cmp.Or(s.layout, c.Layout); c.Layout != s.layout {
 		return errors.New("its columns changed meanwhile: verify it again")
 	}
 	s.rows++
-	s.visit(c.values)
+	s.visit(c.Values)
 	return nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller/feed"
@@ -13,16 +12,13 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-const (
-	// gapCursor names no shard. It holds a position up to which messages may have expired unread, or been parked.
-	gapCursor = "rowferry:gap"
-	// clockMargin is how far the poller's clock may be behind the stream's.
-	clockMargin = 5 * time.Second
-)
+// gapCursor names no shard. It holds a position up to which messages may have expired unread, or been parked.
+const gapCursor = "rowferry:gap"
 
 // sweeper removes the rows that a finished snapshot did not find.
 type sweeper struct {
-	*catalog
+	*Applier
+	*Catalog
 
 	state state.State
 	// stage changes whenever a snapshot may have finished.
@@ -33,7 +29,7 @@ type sweeper struct {
 
 // refresh learns which snapshots have finished.
 func (s *sweeper) refresh(ctx context.Context) (err error) {
-	if s.state, err = statestore.New(s.store, s.settings.Name).Load(ctx); err != nil {
+	if s.state, err = statestore.New(s.Store, s.Settings.Name).Load(ctx); err != nil {
 		return err
 	}
 	stage := fmt.Sprint(s.state.Windows, len(s.state.Tables))
@@ -45,7 +41,7 @@ func (s *sweeper) refresh(ctx context.Context) (err error) {
 	}
 	s.finished = map[settings.TableName]events.Snapshot{}
 	for _, table := range s.state.Tables {
-		records, err := loadSnapshots(ctx, s.store, s.settings.Name, table.TableName)
+		records, err := LoadSnapshots(ctx, s.Store, s.Settings.Name, table.TableName)
 		if err != nil {
 			return err
 		}
@@ -60,8 +56,8 @@ func (s *sweeper) refresh(ctx context.Context) (err error) {
 }
 
 // lastBegun returns the first position of the latest snapshot that has begun.
-func (c *catalog) lastBegun(ctx context.Context) (position string, _ error) {
-	fresh := sweeper{catalog: c}
+func (a *Applier) lastBegun(ctx context.Context) (position string, _ error) {
+	fresh := sweeper{Applier: a}
 	if err := fresh.refresh(ctx); err != nil {
 		return "", err
 	}
@@ -80,11 +76,11 @@ func (s *sweeper) sweep(ctx context.Context, reach feed.Reach, gap string, last 
 		if record.FirstPosition <= s.swept[source] || string(record.FirstPosition) <= gap {
 			continue
 		}
-		arrived := !reach.Partial || reach.Until.After(record.FinishedAt.Add(clockMargin))
+		arrived := !reach.Partial || reach.Until.After(record.FinishedAt.Add(ClockMargin))
 		if !arrived && !last {
 			continue
 		}
-		if err := s.atomically(ctx, func() error { return s.sweepTable(ctx, source, record, arrived) }); err != nil {
+		if err := s.Atomically(ctx, func() error { return s.sweepTable(ctx, source, record, arrived) }); err != nil {
 			return err
 		}
 		s.swept[source] = record.FirstPosition
@@ -93,53 +89,53 @@ func (s *sweeper) sweep(ctx context.Context, reach feed.Reach, gap string, last 
 }
 
 func (s *sweeper) sweepTable(ctx context.Context, source settings.TableName, record events.Snapshot, arrived bool) error {
-	t, err := s.read(ctx, source)
+	t, err := s.Read(ctx, source)
 	switch first := string(record.FirstPosition); {
-	case err != nil || first <= max(t.notes[sweptNote], t.notes[startNote]):
+	case err != nil || first <= max(t.Notes[SweptNote], t.Notes[StartNote]):
 		return err
 	case !arrived:
-		s.warn(fmt.Sprintf("some shards may not have delivered the last snapshot of %s yet, so a later run removes the rows that it did not find", source))
+		s.Warn(fmt.Sprintf("some shards may not have delivered the last snapshot of %s yet, so a later run removes the rows that it did not find", source))
 		return nil
-	case record.Rows > 0 && t.notes[readNote] < first:
+	case record.Rows > 0 && t.Notes[ReadNote] < first:
 		return s.missed(ctx, t, record)
-	case !t.exists:
+	case !t.Exists:
 		return nil
 	default:
-		if err := s.purge(ctx, t, first); err != nil {
+		if err := s.Purge(ctx, t, first); err != nil {
 			return err
 		}
-		return s.note(ctx, t, sweptNote, first)
+		return s.Note(ctx, t, SweptNote, first)
 	}
 }
 
 // missed is for a snapshot of which no row came, as when apply starts late. It requests
 // another just once, so that a lasting cause does not keep the source busy.
-func (s *sweeper) missed(ctx context.Context, t *table, record events.Snapshot) error {
-	if t.notes[missedNote] != "" || s.settings.OutboxTables.Match(t.source) {
-		s.warn(fmt.Sprintf("the stream no longer held the last snapshot of %s, so the warehouse may lack rows: run `rowferry snapshot %[1]s`", t.source))
+func (s *sweeper) missed(ctx context.Context, t *Target, record events.Snapshot) error {
+	if t.Notes[MissedNote] != "" || s.Settings.OutboxTables.Match(t.Source) {
+		s.Warn(fmt.Sprintf("the stream no longer held the last snapshot of %s, so the warehouse may lack rows: run `rowferry snapshot %[1]s`", t.Source))
 		return nil
 	}
-	s.mend(ctx, t, string(record.LastPosition)+repairMark, fmt.Sprintf("the stream no longer held the last snapshot of %s", t.source))
-	return s.note(ctx, t, missedNote, "yes")
+	s.EnsureSnapshot(ctx, t, string(record.LastPosition)+RepairMark, fmt.Sprintf("the stream no longer held the last snapshot of %s", t.Source))
+	return s.Note(ctx, t, MissedNote, "yes")
 }
 
 // checkCreated warns of a new table that no snapshot fills, as after a rename at the source.
 func (s *sweeper) checkCreated(ctx context.Context) error {
-	if len(s.created) == 0 {
+	if len(s.Created) == 0 {
 		return nil
 	}
-	fresh := sweeper{catalog: s.catalog}
+	fresh := sweeper{Applier: s.Applier}
 	if err := fresh.refresh(ctx); err != nil {
 		return err
 	}
-	for _, source := range s.created {
+	for _, source := range s.Created {
 		if _, filled := fresh.finished[source]; !filled && !slices.ContainsFunc(fresh.state.Snapshots, func(pending state.Snapshot) bool {
 			table, _ := fresh.state.Table(pending.Table)
 			return table.TableName == source && pending.Where == ""
 		}) {
-			s.warn(fmt.Sprintf("%s has had no snapshot under that name, so the warehouse has only the rows that have changed: run `rowferry snapshot %[1]s`", source))
+			s.Warn(fmt.Sprintf("%s has had no snapshot under that name, so the warehouse has only the rows that have changed: run `rowferry snapshot %[1]s`", source))
 		}
 	}
-	s.created = nil
+	s.Created = nil
 	return nil
 }

@@ -12,26 +12,33 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// table is the warehouse's table for one of the source's: the union of all its shapes.
-type table struct {
+// The columns that stand for a missing key, and that a history has.
+const (
+	keyColumn       = "_rowferry_key"
+	opColumn        = "_rowferry_op"
+	committedColumn = "_rowferry_committed_at"
+)
+
+// Target is the warehouse's table for one of the source's: the union of all its shapes.
+type Target struct {
 	Table
-	source settings.TableName
+	Source settings.TableName
 	// width counts the source's columns. Without a key, one of ours follows them.
 	width   int
 	keyless bool
 	// layouts are in the order of their positions.
-	layouts []sighting
+	layouts []shapeVersion
 	// history is nil unless that is kept.
 	history *Table
-	notes   map[string]string
-	exists  bool
+	Notes   map[string]string
+	Exists  bool
 
-	mappings map[*layout]*mapping
+	mappings map[*Layout]*mapping
 }
 
-// sighting is a layout, and a position at which it held.
-type sighting struct {
-	*layout
+// shapeVersion is a layout, and a position at which it held.
+type shapeVersion struct {
+	*Layout
 	position string
 }
 
@@ -44,13 +51,13 @@ type mapping struct {
 }
 
 // build derives the columns from the layouts. It fails if no table can hold them all.
-func (t *table) build(engine Engine) error {
-	t.mappings, t.keyless = map[*layout]*mapping{}, len(t.layouts[0].Key) == 0
+func (t *Target) build(engine Engine) error {
+	t.mappings, t.keyless = map[*Layout]*mapping{}, len(t.layouts[0].Key) == 0
 	defaulted := map[string]bool{}
 	for _, l := range t.layouts {
 		for _, f := range l.fields {
 			if t.column(f.Name) < 0 {
-				t.Columns = append(t.Columns, Column{Name: f.Name, logical: f.logical})
+				t.Columns = append(t.Columns, Column{Name: f.Name, Logical: f.logical})
 			}
 			if !f.erased && !defaulted[f.Name] {
 				t.Columns[t.column(f.Name)].Default, defaulted[f.Name] = f.initial, true
@@ -66,15 +73,15 @@ func (t *table) build(engine Engine) error {
 			return err
 		}
 		c := &t.Columns[i]
-		if t.notes[unsignedNote+c.Name] != "" && c.logical.Kind.within(Int16, Decimal) {
-			c.logical, _ = widen(c.logical, unsignedType)
+		if t.Notes[unsignedNote+c.Name] != "" && c.Logical.Kind.Within(Int16, Decimal) {
+			c.Logical, _ = Widen(c.Logical, unsignedType)
 		}
-		if c.Type = engine.Fit(c.logical, slices.Contains(t.Key, i)); t.notes[textNote+c.Name] != "" && !c.Type.Array && c.Type.Kind != Bytes {
+		if c.Type = engine.Fit(c.Logical, slices.Contains(t.Key, i)); t.Notes[textNote+c.Name] != "" && !c.Type.Array && c.Type.Kind != Bytes {
 			c.Type = Type{Kind: Text}
 		}
 	}
 	for _, l := range t.layouts {
-		if !t.sharesKey(l.layout) {
+		if !t.sharesKey(l.Layout) {
 			return fmt.Errorf("its key changed from %q to %q", t.layouts[0].Key, l.Key)
 		}
 	}
@@ -84,10 +91,10 @@ func (t *table) build(engine Engine) error {
 	return nil
 }
 
-func (t *table) buildColumn(i int) error {
+func (t *Target) buildColumn(i int) error {
 	c, first := &t.Columns[i], true
 	for _, l := range t.layouts {
-		at := t.feeder(l.layout, c.Name)
+		at := t.sourceField(l.Layout, c.Name)
 		if at < 0 {
 			continue
 		}
@@ -97,30 +104,33 @@ func (t *table) buildColumn(i int) error {
 		}
 		// An erased field has no values, so its type counts only until another gives one.
 		if first {
-			c.logical, first = f.logical, f.erased
+			c.Logical, first = f.logical, f.erased
 		}
 		if c.Erased = c.Erased || f.erased; f.erased {
 			continue
 		}
-		wider, ok := widen(c.logical, f.logical)
+		wider, ok := Widen(c.Logical, f.logical)
 		if !ok {
-			return fmt.Errorf("its column %q changed from %s to %s", c.Name, c.logical, f.logical)
+			return fmt.Errorf("its column %q changed from %s to %s", c.Name, c.Logical, f.logical)
 		}
-		c.logical = wider
+		c.Logical = wider
 	}
 	return nil
 }
 
-func (t *table) column(name string) int {
+// NewestLayout is that of the highest position.
+func (t *Target) NewestLayout() *Layout { return t.layouts[len(t.layouts)-1].Layout }
+
+func (t *Target) column(name string) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == name })
 }
 
-func (l *layout) field(name string) int {
+func (l *Layout) field(name string) int {
 	return slices.IndexFunc(l.fields, func(f field) bool { return f.Name == name })
 }
 
-// feeder finds a column in a layout: by its name, or else as the same column before or after a rename.
-func (t *table) feeder(l *layout, name string) int {
+// sourceField finds a column in a layout: by its name, or else as the same column before or after a rename.
+func (t *Target) sourceField(l *Layout, name string) int {
 	if at := l.field(name); at >= 0 {
 		return at
 	}
@@ -135,46 +145,46 @@ func (t *table) feeder(l *layout, name string) int {
 			continue
 		}
 		// Numbers start again in a table that replaces another.
-		if _, ok := widen(other.fields[own].logical, l.fields[at].logical); ok && other.field(l.fields[at].Name) < 0 {
+		if _, ok := Widen(other.fields[own].logical, l.fields[at].logical); ok && other.field(l.fields[at].Name) < 0 {
 			twin = at
 		}
 	}
 	return twin
 }
 
-func (t *table) sharesKey(l *layout) bool {
+func (t *Target) sharesKey(l *Layout) bool {
 	if t.keyless {
 		return len(l.Key) == 0
 	}
 	return len(l.Key) == len(t.Key) && !slices.ContainsFunc(t.Key, func(i int) bool {
-		at := t.feeder(l, t.Columns[i].Name)
+		at := t.sourceField(l, t.Columns[i].Name)
 		return at < 0 || !l.fields[at].key
 	})
 }
 
-func (t *table) mapping(l *layout) *mapping {
+func (t *Target) mapping(l *Layout) *mapping {
 	m := t.mappings[l]
 	if m != nil {
 		return m
 	}
 	m = &mapping{same: len(l.fields) == len(t.Columns), lacksKey: l.lacksKey()}
 	for i, c := range t.Columns[:t.width] {
-		at := t.feeder(l, c.Name)
+		at := t.sourceField(l, c.Name)
 		m.from = append(m.from, at)
-		m.same = m.same && at == i && l.fields[at].logical.Kind == c.logical.Kind && !t.isTextKey(i)
+		m.same = m.same && at == i && l.fields[at].logical.Kind == c.Logical.Kind && !t.isTextKey(i)
 	}
 	t.mappings[l] = m
 	return m
 }
 
 // isTextKey reports a key column that the engine compares as text, though several texts mean one value.
-func (t *table) isTextKey(i int) bool {
-	return t.Columns[i].Type.Kind == Text && t.Columns[i].logical.Kind != Text && slices.Contains(t.Key, i)
+func (t *Target) isTextKey(i int) bool {
+	return t.Columns[i].Type.Kind == Text && t.Columns[i].Logical.Kind != Text && slices.Contains(t.Key, i)
 }
 
-// project turns a layout's row into the table's. A column that the layout lacks has its default,
+// Project turns a layout's row into the table's. A column that the layout lacks has its default,
 // so that an event from before the column gives what the source has since.
-func (t *table) project(l *layout, values [][]byte) [][]byte {
+func (t *Target) Project(l *Layout, values [][]byte) [][]byte {
 	m := t.mapping(l)
 	if m.same && !t.keyless {
 		return values
@@ -185,11 +195,11 @@ func (t *table) project(l *layout, values [][]byte) [][]byte {
 		case at < 0:
 			row[i] = c.Default
 		case values[at] == nil:
-		case l.fields[at].logical == Type{Kind: Float32} && c.logical.Kind == Float64:
+		case l.fields[at].logical == Type{Kind: Float32} && c.Logical.Kind == Float64:
 			single, _ := strconv.ParseFloat(string(values[at]), 32)
 			row[i] = strconv.AppendFloat(nil, single, 'g', -1, 64)
 		case t.isTextKey(i):
-			row[i] = c.appendNormal([]byte{}, values[at])
+			row[i] = appendNormalValue([]byte{}, c, values[at])
 		default:
 			row[i] = values[at]
 		}
@@ -201,11 +211,11 @@ func (t *table) project(l *layout, values [][]byte) [][]byte {
 }
 
 // digest stands for the key of a table that has none. It leaves defaults out, so that adding a column does not change it.
-func (t *table) digest(row [][]byte) []byte {
+func (t *Target) digest(row [][]byte) []byte {
 	var text []byte
 	for i := range t.width {
 		c := &t.Columns[i]
-		if value := c.appendField(nil, row[i]); !bytes.Equal(value, c.appendField(nil, c.Default)) {
+		if value := AppendField(nil, c, row[i]); !bytes.Equal(value, AppendField(nil, c, c.Default)) {
 			text = append(append(append(text, c.Name...), 0), value...)
 		}
 	}
@@ -217,26 +227,27 @@ func shortHash(text []byte) []byte {
 	return hex.AppendEncode(nil, sum[:16])
 }
 
-// appendField adds a value so that no other value, and no NULL, gives the same bytes in a list.
-func (c *Column) appendField(dst, value []byte) []byte {
+// AppendField adds a value so that no other value, and no NULL, gives the same bytes in a list.
+func AppendField(dst []byte, c *Column, value []byte) []byte {
 	if value == nil {
 		return append(dst, 0)
 	}
 	start := len(dst) + 5
-	dst = c.appendNormal(append(dst, 1, 0, 0, 0, 0), value)
+	dst = appendNormalValue(append(dst, 1, 0, 0, 0, 0), c, value)
 	binary.BigEndian.PutUint32(dst[start-4:], uint32(len(dst)-start))
 	return dst
 }
 
-// appendIdentity adds what is the same for two rows just if their key is.
-func (t *table) appendIdentity(dst []byte, row [][]byte) []byte {
+// AppendIdentity adds what is the same for two rows just if their key is.
+func (t *Target) AppendIdentity(dst []byte, row [][]byte) []byte {
 	for _, i := range t.Key {
-		dst = t.Columns[i].appendField(dst, row[i])
+		dst = AppendField(dst, &t.Columns[i], row[i])
 	}
 	return dst
 }
 
-func (t *table) keyOf(row [][]byte) [][]byte {
+// KeyOf returns a row's values in the order of the table's Key.
+func (t *Target) KeyOf(row [][]byte) [][]byte {
 	key := make([][]byte, len(t.Key))
 	for place, i := range t.Key {
 		key[place] = row[i]

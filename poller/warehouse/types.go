@@ -55,10 +55,11 @@ func (t Type) String() string {
 	return name
 }
 
-func (k Kind) within(first, last Kind) bool { return first <= k && k <= last }
+// Within reports whether a kind lies between two others, or is one of them.
+func (k Kind) Within(first, last Kind) bool { return first <= k && k <= last }
 
-// widen returns the type that holds the values of a column before and after a change, if any does.
-func widen(older, newer Type) (_ Type, ok bool) {
+// Widen returns the type that holds the values of a column before and after a change, if any does.
+func Widen(older, newer Type) (_ Type, ok bool) {
 	low, high := older, newer
 	if high.Kind < low.Kind {
 		low, high = high, low
@@ -72,14 +73,14 @@ func widen(older, newer Type) (_ Type, ok bool) {
 			low.Precision = map[Kind]int{Int16: 5, Int32: 10, Int64: 19}[low.Kind]
 		}
 		scale := max(low.Scale, high.Scale)
-		wide := decimalType(max(low.Precision-low.Scale, high.Precision-high.Scale)+scale, scale)
+		wide := DecimalType(max(low.Precision-low.Scale, high.Precision-high.Scale)+scale, scale)
 		if wide.Array = high.Array; low.Precision == 0 || high.Precision == 0 {
 			wide.Precision, wide.Scale = 0, 0
 		}
 		return wide, true
 	case low.Kind == high.Kind, both(Int16, Int64), both(Float32, Float64), both(Date, TimestampTZ), both(JSON, JSONB) && newer.Kind == JSONB:
 		return high, true
-	case older.Kind.within(Int16, Decimal) && newer.Kind.within(Float32, Float64):
+	case older.Kind.Within(Int16, Decimal) && newer.Kind.Within(Float32, Float64):
 		return Type{Kind: Float64, Array: high.Array}, true
 	case newer.Kind == Text && older.Kind != Bytes, both(JSON, JSONB):
 		return newer, true
@@ -89,14 +90,15 @@ func widen(older, newer Type) (_ Type, ok bool) {
 
 // Holds reports whether a column of this type needs no widening for the values of another.
 func (t Type) Holds(other Type) bool {
-	wider, ok := widen(other, t)
+	wider, ok := Widen(other, t)
 	return ok && wider == t
 }
 
 // mostDigits is the highest precision that Postgres can declare.
 const mostDigits = 1000
 
-func decimalType(precision, scale int) Type {
+// DecimalType returns one that Postgres can declare, and that holds such numbers.
+func DecimalType(precision, scale int) Type {
 	if precision > 0 && scale < 0 {
 		precision, scale = precision-scale, 0
 	}

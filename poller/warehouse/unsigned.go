@@ -6,7 +6,7 @@ import (
 )
 
 // unsignedType holds MySQL's BIGINT UNSIGNED.
-var unsignedType = decimalType(20, 0)
+var unsignedType = DecimalType(20, 0)
 
 func unsignedInteger(dst, value []byte) ([]byte, bool) {
 	_, err := strconv.ParseUint(string(value), 10, 64)
@@ -20,22 +20,13 @@ func exceedsInt64(digits []byte) bool {
 
 // noteUnsigned makes a new unsigned column wide from the start. One that exists as a signed one stays
 // so until a value needs more, since widening rewrites the table, and a view may be in its way.
-func (t *table) noteUnsigned(l *layout, changes []change, notes map[string]string) {
+func (t *Target) noteUnsigned(l *Layout, changes []Change, notes map[string]string) {
 	for i := range l.fields {
 		f := &l.fields[i]
-		if f.unsigned && t.notes[unsignedNote+f.Name] == "" && (t.column(f.Name) < 0 || slices.ContainsFunc(changes, func(ch change) bool {
-			return ch.layout == l && (ch.values != nil && exceedsInt64(ch.values[i]) || ch.other != nil && exceedsInt64(ch.other[i]))
+		if f.unsigned && t.Notes[unsignedNote+f.Name] == "" && (t.column(f.Name) < 0 || slices.ContainsFunc(changes, func(ch Change) bool {
+			return ch.Layout == l && (ch.Values != nil && exceedsInt64(ch.Values[i]) || ch.other != nil && exceedsInt64(ch.other[i]))
 		})) {
 			notes[unsignedNote+f.Name] = "yes"
-		}
-	}
-}
-
-// widenUnsigned lets a table be asked for any key of a layout, whatever its columns hold so far.
-func (t *table) widenUnsigned(l *layout) {
-	for _, i := range t.Key {
-		if at := l.field(t.Columns[i].Name); at >= 0 && l.fields[at].unsigned && t.Columns[i].Type.Kind == Int64 {
-			t.Columns[i].Type = unsignedType
 		}
 	}
 }

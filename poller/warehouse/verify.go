@@ -57,48 +57,63 @@ type Verified struct {
 
 // Verify compares table after table. A difference is no error.
 func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
-	w := &warnings{log: v.Log, all: []string{}}
+	w := NewWarnings(v.Log)
 	result.Tables = []string{}
-	defer func() { result.Warnings = w.all }()
+	defer func() { result.Warnings = w.All }()
 	current, err := statestore.New(v.Store, v.Settings.Name).Load(ctx)
 	if err != nil {
 		return result, err
 	}
 	tables, err := v.choose(&current)
-	rules := newRules(v.Settings, &current)
-	if err == nil && v.Repair {
-		if !rules.recorded {
-			return result, settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
-		}
-		err = v.Engine.Prepare(ctx)
+	if err != nil {
+		return result, err
 	}
-	newComparison := func() *comparison {
-		c := &comparison{Verifier: v, catalog: newCatalog(v.Settings, v.Engine, v.Store, w.warn), result: &result}
-		c.rules = rules
-		return c
+	whole := comparison{Verifier: v, Catalog: NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result}
+	if recorded := whole.UseRules(&current); v.Repair && !recorded {
+		err = settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
+	} else if v.Repair {
+		err = v.Engine.Prepare(ctx)
 	}
 	var unerased []settings.TableName
 	if err == nil {
-		unerased, err = newComparison().auditNotes(ctx)
+		unerased, err = whole.reportHidden(ctx)
 	}
 	for i := 0; i < len(tables) && err == nil; i++ {
 		if slices.Contains(unerased, tables[i].TableName) {
-			w.warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
+			w.Warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
 			continue
 		}
 		if current.Snapshot(tables[i].ID) != nil {
-			w.warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
+			w.Warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
 		}
-		c := newComparison()
-		c.source = newSourceTable(v, current.Checkpoint, tables[i], w.warn)
+		c := comparison{Verifier: v, Catalog: NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result, source: newSourceTable(v, current.Checkpoint, tables[i], w.Warn)}
+		c.UseRules(&current)
 		if err = c.run(ctx); errors.Is(err, errFilled) {
 			err = c.run(ctx)
 		}
 		if err == nil {
-			result.Tables = append(result.Tables, c.t.source.String())
+			result.Tables = append(result.Tables, c.t.Source.String())
 		}
 	}
 	return result, err
+}
+
+// reportHidden is for the tables and parked messages that apply has not yet erased hidden values from.
+// It returns the tables that are still so, whose rows cannot be compared.
+func (c *comparison) reportHidden(ctx context.Context) (unerased []settings.TableName, _ error) {
+	err := c.AuditNotes(ctx, c.Tables, c.Repair, func(source settings.TableName, columns []string) {
+		if c.report(Difference{Table: source.String(), Kind: "hidden", Columns: columns, Repaired: c.Repair}); !c.Repair {
+			unerased = append(unerased, source)
+		}
+	})
+	if err != nil || !c.Tables.Empty() {
+		return unerased, err
+	}
+	found, err := c.ReviewParked(ctx, c.Repair)
+	if found && err == nil {
+		c.report(Difference{Kind: "hidden_in_parked", Repaired: c.Repair})
+	}
+	return unerased, err
 }
 
 func (v *Verifier) choose(current *state.State) ([]state.Table, error) {

@@ -9,6 +9,9 @@ import (
 	"github.com/rowferry/rowferry/events"
 )
 
+// RepairMark ends the position of a repaired row. That lies above the position before the mark, and below every later one.
+const RepairMark = "~"
+
 // version is a row in which each value has a position of its own. An event with a placeholder
 // says nothing of that column, so the value comes from the newest event that does, whenever that arrives.
 type version struct {
@@ -32,21 +35,21 @@ func (v *version) lacks(column int) {
 	v.origins[column] = ""
 }
 
-func (t *table) version(ch *change) *version {
-	v := &version{Row: Row{Position: ch.position, Deleted: ch.op == events.OpDelete}}
-	if ch.values != nil {
-		v.Values = t.project(ch.layout, ch.values)
+func (t *Target) version(ch *Change) *version {
+	v := &version{Row: Row{Position: ch.Position, Deleted: ch.Op == events.OpDelete}}
+	if ch.Values != nil {
+		v.Values = t.Project(ch.Layout, ch.Values)
 	} else {
 		v.Values = make([][]byte, len(t.Columns))
 	}
-	for place, value := range ch.key {
+	for place, value := range ch.Key {
 		v.Values[t.Key[place]] = value
 	}
-	keptValues := v.Deleted && t.Soft && (!t.keyless || ch.key != nil)
+	keptValues := v.Deleted && t.Soft && (!t.keyless || ch.Key != nil)
 	if !keptValues && ch.unavailable == nil {
 		return v
 	}
-	for i, at := range t.mapping(ch.layout).from {
+	for i, at := range t.mapping(ch.Layout).from {
 		if keptValues && !slices.Contains(t.Key, i) || slices.Contains(ch.unavailable, at) {
 			v.lacks(i)
 		}
@@ -55,7 +58,7 @@ func (t *table) version(ch *change) *version {
 }
 
 // combine gives the same in whatever order versions come, except that the second wins a tie.
-func (t *table) combine(first, second *version) *version {
+func (t *Target) combine(first, second *version) *version {
 	older, newer := first, second
 	if newer.Position < older.Position {
 		older, newer = newer, older
@@ -74,7 +77,7 @@ func (t *table) combine(first, second *version) *version {
 }
 
 // row writes the origins into Inherited.
-func (t *table) row(v *version) *Row {
+func (t *Target) row(v *version) *Row {
 	if v.origins == nil {
 		return &v.Row
 	}
@@ -92,9 +95,9 @@ func (t *table) row(v *version) *Row {
 }
 
 // stored copies a row that the engine gave.
-func (t *table) stored(row *Row) *version {
+func (t *Target) stored(row *Row) *version {
 	v := &version{Row: *row}
-	v.Values = cloneRow(row.Values)
+	v.Values = CloneRow(row.Values)
 	var inherited map[string]string
 	_ = json.Unmarshal([]byte(row.Inherited), &inherited) // Most rows have none.
 	for name, origin := range inherited {
@@ -107,20 +110,21 @@ func (t *table) stored(row *Row) *version {
 }
 
 // entry is a change as a row of the history. The rows of a snapshot's window share their position.
-func (t *table) entry(ch *change, v *version) *Row {
-	key := append([]byte(ch.position+" "), shortHash(t.appendIdentity(nil, v.Values))[:16]...)
-	if t.mapping(ch.layout).lacksKey && (ch.op != events.OpTruncate || t.keyless) {
-		key = []byte(ErasedKeyPrefix + ch.position + "_1")
+func (t *Target) entry(ch *Change, v *version) *Row {
+	key := append([]byte(ch.Position+" "), shortHash(t.AppendIdentity(nil, v.Values))[:16]...)
+	if t.mapping(ch.Layout).lacksKey && (ch.Op != events.OpTruncate || t.keyless) {
+		key = []byte(ErasedKeyPrefix + ch.Position + "_1")
 	}
-	committed := appendTime(nil, time.UnixMicro(ch.committed), isoLayout, "+00")
-	entry := &Row{Position: ch.position, Values: slices.Concat(v.Values[:t.width], [][]byte{key, []byte(ch.op), committed})}
+	committed := appendTime(nil, time.UnixMicro(ch.Committed), isoLayout, "+00")
+	entry := &Row{Position: ch.Position, Values: slices.Concat(v.Values[:t.width], [][]byte{key, []byte(ch.Op), committed})}
 	if ch.unavailable != nil {
 		entry.Inherited = t.row(v).Inherited
 	}
 	return entry
 }
 
-func cloneRow(row [][]byte) [][]byte {
+// CloneRow copies the values too.
+func CloneRow(row [][]byte) [][]byte {
 	row = slices.Clone(row)
 	for i := range row {
 		row[i] = bytes.Clone(row[i])

@@ -24,10 +24,8 @@ const (
 	InheritedColumn = "_rowferry_inherited"
 	DeletedColumn   = "_rowferry_deleted"
 
-	ownPrefix       = "_rowferry_"
-	keyColumn       = "_rowferry_key"
-	opColumn        = "_rowferry_op"
-	committedColumn = "_rowferry_committed_at"
+	// OwnPrefix starts the name of every such column.
+	OwnPrefix = "_rowferry_"
 )
 
 // Engine is one connection to a warehouse. One goroutine uses it at a time. Its errors quote no value.
@@ -98,8 +96,8 @@ type Column struct {
 	// Erased says that it has been emptied, and may have been left as text until a shape gave it this type.
 	Erased bool
 
-	// logical is its type before the engine fitted it.
-	logical Type
+	// Logical is its type before Fit. An engine has no use for it.
+	Logical Type
 }
 
 // Row is one version of a row.
@@ -150,7 +148,7 @@ type Erasure struct {
 }
 
 // ErasedKeyPrefix starts the key of a row whose own was erased.
-const ErasedKeyPrefix = ownPrefix + "erased_"
+const ErasedKeyPrefix = OwnPrefix + "erased_"
 
 // Replaced returns the columns that take the new key of a row that is kept.
 func (e Erasure) Replaced(t *Table) (columns []Column) {
@@ -184,10 +182,10 @@ func (e *RefusedError) Error() string {
 	return fmt.Sprintf("the warehouse refuses the value of the column %q: %s", e.Column, e.Reason)
 }
 
-// StopError is a failure that trying again does not cure.
+// StopError is a failure that trying again does not fix.
 type StopError struct{ error }
 
 func (e *StopError) Unwrap() error { return e.error }
 
-// Stopf returns a *StopError. The message should name the cure.
+// Stopf returns a *StopError. The message should name the fix.
 func Stopf(format string, args ...any) error { return &StopError{fmt.Errorf(format, args...)} }

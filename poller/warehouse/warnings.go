@@ -6,18 +6,23 @@ import (
 	"sync"
 )
 
-// warnings logs each once. It is safe for concurrent use.
-type warnings struct {
+// Warnings logs each once. It is safe for concurrent use.
+type Warnings struct {
 	log *slog.Logger
 	mu  sync.Mutex
-	all []string
+	// All may be read once nothing warns any more.
+	All []string
 }
 
-func (w *warnings) warn(message string) {
+// NewWarnings has a list that is empty, and not nil, for the sake of JSON.
+func NewWarnings(log *slog.Logger) *Warnings { return &Warnings{log: log, All: []string{}} }
+
+// Warn logs a message, unless it has before.
+func (w *Warnings) Warn(message string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !slices.Contains(w.all, message) {
-		w.all = append(w.all, message)
+	if !slices.Contains(w.All, message) {
+		w.All = append(w.All, message)
 		w.log.Warn(message)
 	}
 }

@@ -12,40 +12,40 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 )
 
-// advise sees to the changes of shape after which rows may differ from the source's, though no event says so.
-func (c *catalog) advise(ctx context.Context, t *table, before []sighting) {
+// checkShapeChanges sees to the changes of shape after which rows may differ from the source's, though no event says so.
+func (c *Catalog) checkShapeChanges(ctx context.Context, t *Target, before []shapeVersion) {
 	if t.keyless {
-		c.warn(fmt.Sprintf("%s has no key, so the warehouse holds identical rows once, and loses that one when any of them is deleted: add a primary key", t.source))
+		c.Warn(fmt.Sprintf("%s has no key, so the warehouse holds identical rows once, and loses that one when any of them is deleted: add a primary key", t.Source))
 	}
-	known := func(l sighting) bool {
-		return slices.ContainsFunc(before, func(other sighting) bool { return other.layout == l.layout })
+	known := func(l shapeVersion) bool {
+		return slices.ContainsFunc(before, func(other shapeVersion) bool { return other.Layout == l.Layout })
 	}
 	for i, l := range t.layouts {
 		// Another shard may bring the older of two shapes last.
-		if i == 0 || c.store == nil || known(l) && known(t.layouts[i-1]) {
+		if i == 0 || !c.RequestsSnapshots || known(l) && known(t.layouts[i-1]) {
 			continue
 		}
-		if problem := t.unlogged(t.layouts[:i], l.layout); problem != "" {
-			c.mend(ctx, t, l.position, fmt.Sprintf("%s changed: %s", t.source, problem))
+		if problem := t.unlogged(t.layouts[:i], l.Layout); problem != "" {
+			c.EnsureSnapshot(ctx, t, l.position, fmt.Sprintf("%s changed: %s", t.Source, problem))
 		}
 	}
 }
 
-// mend sees to a snapshot from a position on, and says why.
-func (c *catalog) mend(ctx context.Context, t *table, position, problem string) {
-	switch err := c.refill(ctx, t, position); {
+// EnsureSnapshot sees to a snapshot from a position on, and says why.
+func (c *Catalog) EnsureSnapshot(ctx context.Context, t *Target, position, problem string) {
+	switch err := c.requestSnapshot(ctx, t, position); {
 	case err == nil:
-		c.warn(problem + ". A snapshot of it is requested, to mend its older rows")
+		c.Warn(problem + ". A snapshot of it is requested, to fix its older rows")
 	case !errors.Is(err, errCovered):
-		c.warn(fmt.Sprintf("%s, so its older rows in the warehouse may differ from the source's. Run `rowferry snapshot %s`, which apply could not request: %v", problem, t.source, err))
+		c.Warn(fmt.Sprintf("%s, so its older rows in the warehouse may differ from the source's. Run `rowferry snapshot %s`, which apply could not request: %v", problem, t.Source, err))
 	}
 }
 
 var errCovered = errors.New("a snapshot that began after the change covers it")
 
-// refill requests a snapshot, unless one from this position on is under way or done.
-func (c *catalog) refill(ctx context.Context, t *table, position string) error {
-	records, err := loadSnapshots(ctx, c.store, c.settings.Name, t.source)
+// requestSnapshot requests a snapshot, unless one from this position on is under way or done.
+func (c *Catalog) requestSnapshot(ctx context.Context, t *Target, position string) error {
+	records, err := LoadSnapshots(ctx, c.store, c.settings.Name, t.Source)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (c *catalog) refill(ctx context.Context, t *table, position string) error {
 		return err
 	}
 	_, err = client.Update(ctx, func(s *state.State) error {
-		i := slices.IndexFunc(s.Tables, func(captured state.Table) bool { return captured.TableName == t.source })
+		i := slices.IndexFunc(s.Tables, func(captured state.Table) bool { return captured.TableName == t.Source })
 		if i < 0 {
 			return errors.New("no table of that name is captured")
 		}
@@ -80,12 +80,12 @@ func (c *catalog) refill(ctx context.Context, t *table, position string) error {
 }
 
 // unlogged says how a new shape may have changed rows without an event, or is empty.
-func (t *table) unlogged(earlier []sighting, newer *layout) string {
-	older := earlier[len(earlier)-1].layout
+func (t *Target) unlogged(earlier []shapeVersion, newer *Layout) string {
+	older := earlier[len(earlier)-1].Layout
 	dropped := slices.ContainsFunc(older.fields, func(f field) bool { return newer.field(f.Name) < 0 })
 	for _, f := range newer.fields {
-		switch at := t.feeder(older, f.Name); {
-		case at < 0 && slices.ContainsFunc(earlier, func(l sighting) bool { return l.field(f.Name) >= 0 }):
+		switch at := t.sourceField(older, f.Name); {
+		case at < 0 && slices.ContainsFunc(earlier, func(l shapeVersion) bool { return l.field(f.Name) >= 0 }):
 			return fmt.Sprintf("a new column took the name %q of a dropped one", f.Name)
 		case at < 0 && t.wasExcluded(&f):
 			return fmt.Sprintf("the column %q is no longer left out", f.Name)
@@ -104,8 +104,8 @@ func (t *table) unlogged(earlier []sighting, newer *layout) string {
 	return ""
 }
 
-func (t *table) wasExcluded(f *field) bool {
-	for name, number := range t.notes {
+func (t *Target) wasExcluded(f *field) bool {
+	for name, number := range t.Notes {
 		if strings.HasPrefix(name, excludedNote) && number == strconv.Itoa(f.Number) && (f.Number != 0 || name == excludedNote+f.Name) {
 			return true
 		}
@@ -115,6 +115,6 @@ func (t *table) wasExcluded(f *field) bool {
 
 // keepsValues reports whether a change of type is one that leaves every value as it was.
 func keepsValues(older, newer Type) bool {
-	wider, _ := widen(older, newer)
-	return older == newer || wider == newer && newer.Kind.within(Int16, Decimal)
+	wider, _ := Widen(older, newer)
+	return older == newer || wider == newer && newer.Kind.Within(Int16, Decimal)
 }

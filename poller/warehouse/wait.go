@@ -10,10 +10,6 @@ import (
 )
 
 const (
-	// pulseCursor names no shard.
-	pulseCursor   = "rowferry:pulse"
-	pulseInterval = time.Second
-
 	// stoppedAfter is the silence after which no apply is taken to be at work, and longAgo the age that spares the wait for it.
 	stoppedAfter, longAgo = 8 * time.Second, 10 * time.Minute
 	// quietAfter is longer than SQL Server's capture job pauses.
@@ -24,36 +20,20 @@ const (
 	longestWait = 90 * time.Second
 )
 
-// pulse is what apply tells verify, with each batch and while it is idle.
-type pulse struct {
-	// At is in milliseconds.
-	At     int64 `json:"at"`
-	Events int64 `json:"events"`
-	// Through is a commit time, in microseconds, before which every change has been applied.
-	Through int64 `json:"through"`
-	// Trails says that the end of what apply reads is not the stream's.
-	Trails bool `json:"trails,omitempty"`
-}
-
-func (p pulse) String() string {
-	text, _ := json.Marshal(p)
-	return string(text)
-}
-
-// watch tells when the changes that were committed before it began have had their time to arrive.
-type watch struct {
+// catchUpWait tells when the changes that were committed before it began have had their time to arrive.
+type catchUpWait struct {
 	*Verifier
 	warn func(string)
 	// progressed is when the last of them did.
 	began, progressed time.Time
 
-	last       pulse
-	beat, busy time.Time
-	version    string
-	writes     int
+	last                Heartbeat
+	lastHeartbeat, busy time.Time
+	version             string
+	writes              int
 }
 
-func (w *watch) over(ctx context.Context) (bool, error) {
+func (w *catchUpWait) over(ctx context.Context) (bool, error) {
 	if w.Wait != nil {
 		return time.Since(w.progressed) >= *w.Wait, nil
 	}
@@ -65,26 +45,26 @@ func (w *watch) over(ctx context.Context) (bool, error) {
 	if err != nil && !errors.Is(err, poller.ErrNotFound) {
 		return false, err
 	}
-	var now pulse
-	_ = json.Unmarshal([]byte(cursors[pulseCursor]), &now) // There is none before the first apply.
+	var now Heartbeat
+	_ = json.Unmarshal([]byte(cursors[HeartbeatCursor]), &now) // There is none before the first apply.
 	if now.At != w.last.At {
-		w.beat = time.Now()
+		w.lastHeartbeat = time.Now()
 	}
 	if w.version != "" && item.Version != w.version {
 		w.writes++
 	}
-	if now.Events != w.last.Events || w.writes < pollWrites || now.Trails {
+	if now.Events != w.last.Events || w.writes < pollWrites || now.Delayed {
 		w.busy = time.Now()
 	}
 	w.last, w.version = now, item.Version
 	silence := stoppedAfter
-	if now.Trails { // Such a feed may wait a minute between two listings.
+	if now.Delayed { // Such a feed may wait a minute between two listings.
 		silence += time.Minute
 	}
 	switch {
-	case time.Since(w.beat) > silence || time.Since(time.UnixMilli(now.At)) > longAgo:
+	case time.Since(w.lastHeartbeat) > silence || time.Since(time.UnixMilli(now.At)) > longAgo:
 		w.warn("no apply is at work, so a row that differs may only be waiting for one")
-	case time.UnixMicro(now.Through).After(w.began.Add(clockMargin)), w.beat.Sub(w.busy) > quietAfter:
+	case time.UnixMicro(now.Through).After(w.began.Add(ClockMargin)), w.lastHeartbeat.Sub(w.busy) > quietAfter:
 	case time.Since(w.progressed) > longestWait:
 		w.warn("the pipeline showed no sign of having caught up, so a row that differs may only be late: raise --wait")
 	default:

@@ -1,13 +1,5 @@
-// Package warehouse keeps tables in step with a pipeline's stream, and compares them with the source.
-//
-// Every step can be repeated, and steps can come in any order. A row is written only over one
-// of a lower or the same position, and a deleted row leaves its position behind. What is known
-// of a table is a set of notes that only grow. So a kill, a duplicate, a late event and a
-// second process all end in the same tables, even on an engine without transactions. Only a
-// value that a row inherits is read before it is written: without transactions, two processes
-// agree on it if the row's events first arrive in order.
-//
-// A shape's note is removed only when a column rule has come to hide what it shows, and those values are erased.
+// Package warehouse is the contract with a database that holds copies of a pipeline's tables. Its
+// packages apply and verify keep those in step with the stream, and compare them with the source.
 package warehouse
 
 import (

@@ -13,13 +13,14 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/apply"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
 // applier reads what a pipeline has published, in this process.
-func applier(p *harness.Pipeline, m *mart) *warehouse.Applier {
+func applier(p *harness.Pipeline, m *mart) *apply.Applier {
 	s := &settings.Settings{Name: p.Name}
 	s.TopicPrefix, s.WarehouseOnBadMessage = p.Name, "park"
 	var messages []message
@@ -28,7 +29,7 @@ func applier(p *harness.Pipeline, m *mart) *warehouse.Applier {
 	}
 	engine := m.engine()
 	p.T.Cleanup(engine.Close)
-	return &warehouse.Applier{Settings: s, Log: slog.New(slog.DiscardHandler), Engine: engine, Store: p.Store, Once: true, Feed: func(options feed.Options) feed.Feed {
+	return &apply.Applier{Settings: s, Log: slog.New(slog.DiscardHandler), Engine: engine, Store: p.Store, Once: true, Feed: func(options feed.Options) feed.Feed {
 		return &script{Options: options, shard: "all", messages: messages, pace: 100}
 	}}
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/verify"
 )
 
 // damageTypes give, for a number g, a value that no other number gives.
@@ -94,7 +94,7 @@ func TestVerifyFindsAnyDamageToAnyTable(t *testing.T) {
 			want["public."+v.name] = map[string]int{"extra": some}
 		}
 		for line := range strings.Lines(p.Fails(1, "verify --wait 0s", "differs from the source").Stdout) {
-			var d warehouse.Difference
+			var d verify.Difference
 			if json.Unmarshal([]byte(line), &d) != nil || d.Kind == "" {
 				continue
 			}

@@ -11,6 +11,7 @@ import (
 	"github.com/rowferry/rowferry/infra/clickhouse"
 	"github.com/rowferry/rowferry/infra/pgwarehouse"
 	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/verify"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -121,7 +122,7 @@ func step(p *harness.Pipeline) harness.Outcome {
 }
 
 // expectVerified fails unless verify finds no difference, and returns its summary.
-func expectVerified(p *harness.Pipeline, args ...string) (summary warehouse.Verified) {
+func expectVerified(p *harness.Pipeline, args ...string) (summary verify.Verified) {
 	p.T.Helper()
 	o := p.Run(append([]string{"verify"}, args...)...)
 	if o.Code != 0 || json.Unmarshal([]byte(o.Stdout), &summary) != nil || len(summary.Tables) == 0 {
@@ -130,7 +131,7 @@ func expectVerified(p *harness.Pipeline, args ...string) (summary warehouse.Veri
 	return summary
 }
 
-func expectEqual(p *harness.Pipeline) warehouse.Verified {
+func expectEqual(p *harness.Pipeline) verify.Verified {
 	p.T.Helper()
 	return expectVerified(p, "--wait", "0s")
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/apply"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -119,12 +120,12 @@ func play(t *testing.T, m *mart, seed uint64) {
 	for fingerprint, shape := range h.shapes {
 		put(events.ShapeKey("p", fingerprint), shape)
 	}
-	apply := func(messages []message, life int) func() error {
+	applying := func(messages []message, life int) func() error {
 		pace := 3 + h.IntN(30)
 		return func() error {
 			engine := m.engine()
 			defer engine.Close()
-			_, err := (&warehouse.Applier{
+			_, err := (&apply.Applier{
 				Settings: s, Log: slog.New(slog.DiscardHandler), Engine: &mortal{engine, life}, Store: store, Once: true,
 				Feed: func(options feed.Options) feed.Feed {
 					return &script{Options: options, shard: h.table, messages: messages, pace: pace}
@@ -139,8 +140,8 @@ func play(t *testing.T, m *mart, seed uint64) {
 	all := h.delivery()
 	run := func(messages []message, life int) {
 		var processes errgroup.Group
-		if processes.Go(apply(messages, life)); twice {
-			processes.Go(apply(messages, life))
+		if processes.Go(applying(messages, life)); twice {
+			processes.Go(applying(messages, life))
 		}
 		if err := processes.Wait(); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)

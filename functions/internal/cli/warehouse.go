@@ -11,12 +11,14 @@ import (
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
 	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/apply"
+	"github.com/rowferry/rowferry/poller/warehouse/verify"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 func (a *app) applyCommand() *cobra.Command {
-	var applier warehouse.Applier
+	var applier apply.Applier
 	command := &cobra.Command{
 		Use:   "apply",
 		Short: "Keep a warehouse in step with the stream",
@@ -35,7 +37,7 @@ It tries again after a failure, and exits on one that needs a person.`,
 	return command
 }
 
-func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier warehouse.Applier) error {
+func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier apply.Applier) error {
 	for pause := time.Duration(0); ; applier.AcceptGap = false {
 		began := time.Now()
 		result, err := in.Apply(ctx, applier)
@@ -59,7 +61,7 @@ func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier ware
 }
 
 func (a *app) verifyCommand() *cobra.Command {
-	verifier := warehouse.Verifier{Report: func(d warehouse.Difference) { a.report(d) }}
+	verifier := verify.Verifier{Report: func(d verify.Difference) { a.report(d) }}
 	var wait time.Duration
 	command := &cobra.Command{
 		Use:   "verify [TABLE...]",

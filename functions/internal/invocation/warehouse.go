@@ -10,6 +10,8 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
 	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/apply"
+	"github.com/rowferry/rowferry/poller/warehouse/verify"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -42,7 +44,7 @@ func (in *Invocation) withWarehouse(ctx context.Context, use func(context.Contex
 }
 
 // Apply completes an applier that has only its options, and runs it.
-func (in *Invocation) Apply(ctx context.Context, a warehouse.Applier) (result warehouse.Applied, err error) {
+func (in *Invocation) Apply(ctx context.Context, a apply.Applier) (result apply.Applied, err error) {
 	if in.Settings.TopicReplacement != "" && strings.Contains(in.Settings.Stream.Target, "{topic}") && in.Settings.WarehouseCaptureFiles.Scheme == "" {
 		return result, settings.Errorf("apply finds a stream's topics by ROWFERRY_TOPIC_PREFIX, and would miss those that ROWFERRY_TOPIC_REGEX renames: give the warehouse a pipeline of its own")
 	}
@@ -88,7 +90,7 @@ func (in *Invocation) withCaptureOrReader(ctx context.Context, use func(feed.Rea
 }
 
 // Verify completes a verifier that has only its options, and runs it.
-func (in *Invocation) Verify(ctx context.Context, v warehouse.Verifier) (result warehouse.Verified, err error) {
+func (in *Invocation) Verify(ctx context.Context, v verify.Verifier) (result verify.Verified, err error) {
 	// A replica's older row would look like a difference, and as a repair would beat newer changes.
 	in.Settings.SnapshotSource = in.Settings.Source
 	if in, err = in.withSalt(ctx); err != nil {

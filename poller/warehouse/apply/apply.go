@@ -1,0 +1,239 @@
+// Package apply reads a pipeline's stream into a warehouse, batch by batch, and sweeps out the rows that a snapshot did not find.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/feed"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
+	"github.com/rowferry/rowferry/shared/retry"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// heartbeatInterval is how often an idle apply shows verify that it is at work.
+const heartbeatInterval = time.Second
+
+// Applier keeps a warehouse in step with a pipeline's stream.
+type Applier struct {
+	Settings *settings.Settings
+	Log      *slog.Logger
+	Engine   warehouse.Engine
+	Store    poller.Store
+	Feed     func(feed.Options) feed.Feed
+	// Overflow is nil if the pipeline has none.
+	Overflow events.Opener
+
+	// Once stops when the stream's end is reached.
+	Once bool
+	// AcceptGap goes on, at the start, though unread messages have expired.
+	AcceptGap bool
+}
+
+// Applied is the result of apply.
+type Applied struct {
+	// Events counts the changes that were read, duplicates included.
+	Events   int64    `json:"events"`
+	Parked   int64    `json:"parked"`
+	CaughtUp bool     `json:"caught_up"`
+	Warnings []string `json:"warnings"`
+}
+
+// session is one call of Apply. It decodes a batch while the one before is written.
+type session struct {
+	*Applier
+	*merge.Warnings
+	decoder *merge.Decoder
+	writer  *writer
+	sweeper *sweeper
+	feed    feed.Feed
+
+	filling *batch
+	// writing is nil unless a batch is under way.
+	writing chan error
+	// failed says that a batch was not written, so that no later cursor may be.
+	failed    bool
+	heartbeat merge.Heartbeat
+	// empty says that the stream does not exist yet.
+	empty bool
+	// newest is the latest commit time read.
+	newest int64
+}
+
+// Apply reads the stream until ctx ends, or with Once until it has caught up.
+func (a *Applier) Apply(ctx context.Context) (result Applied, err error) {
+	c := merge.NewCatalog(a.Settings, a.Engine, a.Store, merge.NewWarnings(a.Log))
+	c.RequestsSnapshots = true
+	s := &session{
+		Applier: a, Warnings: c.Warnings, decoder: merge.NewDecoder(a.Settings, a.Engine, a.Store, a.Overflow), filling: newBatch(),
+		writer: &writer{Applier: a, Catalog: c}, sweeper: &sweeper{Applier: a, Catalog: c, swept: map[settings.TableName]events.Position{}},
+	}
+	s.warnOfSettings()
+	err = s.run(ctx)
+	// What precedes a failure is kept, so that the next run stops at the same message.
+	if errors.As(err, new(*warehouse.StopError)) && s.feed != nil && !s.failed {
+		err = errors.Join(err, s.flush(ctx))
+	}
+	_ = s.await() // Its error follows from the one in hand.
+	if s.feed != nil {
+		s.feed.Close()
+	}
+	if s.writer.parked > 0 {
+		s.Warn(fmt.Sprintf("%d messages were parked, so the warehouse may lack their changes", s.writer.parked))
+	}
+	return Applied{Events: s.heartbeat.Events, Parked: s.writer.parked, CaughtUp: err == nil && !s.empty, Warnings: s.All}, err
+}
+
+// warnOfSettings names those of the poller's that keep a table from equalling its source.
+func (s *session) warnOfSettings() {
+	if slices.ContainsFunc(s.Settings.SkippedOperations, func(operation string) bool { return operation != "none" }) {
+		s.Warn("ROWFERRY_SKIPPED_OPERATIONS keeps changes out of the stream, so the warehouse gets those only from the next snapshot")
+	}
+	if len(s.Settings.MessageKeyColumns) > 0 {
+		s.Warn("ROWFERRY_MESSAGE_KEY_COLUMNS gives the warehouse's tables their keys: where one is not unique at the source, rows replace each other")
+	}
+}
+
+func (s *session) run(ctx context.Context) error {
+	if err := s.sweeper.refresh(ctx); err != nil {
+		return err
+	}
+	if err := s.Engine.Prepare(ctx); err != nil {
+		return err
+	}
+	saved, err := s.Engine.Cursors(ctx, s.Settings.Name)
+	if err != nil {
+		return err
+	}
+	s.writer.saved = merge.Writable(saved)
+	s.feed = s.Feed(feed.Options{
+		Cursors: maps.Clone(s.writer.saved), Prefix: s.Settings.Topic(s.Settings.TopicPrefix, ""), Destinations: s.destinations,
+		Visit: func(m *feed.Message) error { return s.visit(ctx, m) },
+		Flush: func() error { return s.flush(ctx) },
+		Lost:  s.lost,
+	})
+	for {
+		if err := s.writer.Review(ctx, &s.sweeper.state); err != nil {
+			return err
+		}
+		before := s.heartbeat.Events
+		done, err := s.round(ctx)
+		if err != nil || done && s.Once {
+			return err
+		}
+		if s.heartbeat.Events == before || done {
+			if err := retry.Sleep(ctx, feed.Interval); err != nil {
+				return err
+			}
+		}
+		if err := s.sweeper.refresh(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// round reads to the stream's end. The snapshots that had finished before it have then been applied, from every shard.
+func (s *session) round(ctx context.Context) (done bool, _ error) {
+	newest := s.newest
+	reach, err := s.feed.CatchUp(ctx)
+	if s.empty = feed.IsEmpty(err); s.empty {
+		s.Warn(err.Error())
+		reach, err = feed.Reach{Partial: true}, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	if s.heartbeat.Delayed = reach.Partial; !reach.Partial {
+		s.heartbeat.Through = newest
+	}
+	if s.filling.size() > 0 || s.filling.followsGap || s.writing != nil || s.Once || time.Since(time.UnixMilli(s.heartbeat.At)) > heartbeatInterval {
+		if err := s.flush(ctx); err != nil {
+			return false, err
+		}
+	}
+	s.AcceptGap = false
+	return !reach.More, s.sweeper.sweep(ctx, reach, s.writer.saved[gapCursor], s.Once && !reach.More)
+}
+
+func (s *session) visit(ctx context.Context, m *feed.Message) error {
+	if s.filling.size() > merge.BatchBytes {
+		if err := s.submit(ctx); err != nil {
+			return err
+		}
+	}
+	b, parks := s.filling, s.Settings.WarehouseOnBadMessage == "park"
+	c, err := s.decoder.Decode(ctx, &m.Record, &b.memory)
+	if err == nil && c.Layout == nil {
+		return nil
+	}
+	if c.Shard, c.Offset = m.Shard, m.Offset; parks {
+		c.Message = b.memory.Keep(m.Value)
+	}
+	if err == nil {
+		s.heartbeat.Events, s.newest = s.heartbeat.Events+1, max(s.newest, c.Committed)
+		b.add(c)
+		return nil
+	}
+	if !errors.As(err, new(merge.BadError)) {
+		return err
+	}
+	if !parks {
+		return stopAt(&c, err, "")
+	}
+	b.parked = append(b.parked, s.toPark(&c, err))
+	return nil
+}
+
+// submit starts writing the batch, with the cursors that follow its last message.
+func (s *session) submit(ctx context.Context) error {
+	if err := s.await(); err != nil {
+		return err
+	}
+	b := s.filling
+	s.heartbeat.At, b.cursors = time.Now().UnixMilli(), merge.Writable(s.feed.Cursors())
+	b.cursors[merge.HeartbeatCursor] = s.heartbeat.String()
+	writing := make(chan error, 1)
+	s.filling, s.writing = newBatch(), writing
+	go func() { writing <- s.writer.write(ctx, b) }()
+	return nil
+}
+
+func (s *session) await() error {
+	if s.writing == nil {
+		return nil
+	}
+	err := <-s.writing
+	s.writing, s.failed = nil, s.failed || err != nil
+	return err
+}
+
+func (s *session) flush(ctx context.Context) error {
+	if err := s.submit(ctx); err != nil {
+		return err
+	}
+	return s.await()
+}
+
+func (s *session) lost(shard string) error {
+	if !s.AcceptGap {
+		return warehouse.Stopf("the stream no longer holds all that follows the warehouse's place in %s, so changes may be missing: "+
+			"run `rowferry apply --once --accept-gap`, and then take a snapshot of every table, or run `rowferry verify --repair`", shard)
+	}
+	s.Warn(fmt.Sprintf("changes in %s may be missing from the warehouse: take a snapshot of every table, or run `rowferry verify --repair`", shard))
+	s.filling.followsGap = true
+	return nil
+}
+
+func (s *session) destinations(ctx context.Context) (lanes map[string]int, err error) {
+	err = merge.Load(ctx, s.Store, state.LanesKey(s.Settings.Name), &lanes)
+	return lanes, err
+}

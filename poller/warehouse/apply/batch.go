@@ -1,0 +1,127 @@
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// batch is what one transaction writes.
+type batch struct {
+	// followsGap says that messages before it have expired unread.
+	followsGap bool
+	memory     merge.Arena
+	tables     map[settings.TableName]*[]merge.Change
+	count      int
+	parked     []warehouse.Parked
+	cursors    map[string]string
+}
+
+func newBatch() *batch { return &batch{tables: map[settings.TableName]*[]merge.Change{}} }
+
+func (b *batch) size() int { return b.memory.Size + (b.count+len(b.parked))*merge.ChangeBytes }
+
+func (b *batch) add(c merge.Change) {
+	changes := b.tables[c.Layout.Source]
+	if changes == nil {
+		changes = new([]merge.Change)
+		b.tables[c.Layout.Source] = changes
+	}
+	*changes, b.count = append(*changes, c), b.count+1
+}
+
+func stopAt(c *merge.Change, reason error, fix string) error {
+	return warehouse.Stopf("the message at %s in %s cannot be applied: %w. %sROWFERRY_WAREHOUSE_ON_BAD_MESSAGE=park puts such messages in a table, and goes on", c.Offset, c.Shard, reason, fix)
+}
+
+func (a *Applier) toPark(c *merge.Change, reason error) warehouse.Parked {
+	return warehouse.Parked{Pipeline: a.Settings.Name, Shard: c.Shard, Offset: c.Offset, Reason: reason.Error(), Message: c.Message}
+}
+
+// writer writes one batch at a time.
+type writer struct {
+	*Applier
+	*merge.Catalog
+	// saved are the cursors that the warehouse has.
+	saved  map[string]string
+	parked int64
+}
+
+// write saves the cursors with the rows, or without transactions after them.
+func (w *writer) write(ctx context.Context, b *batch) error {
+	err := w.Atomically(ctx, func() error {
+		for source, changes := range b.tables {
+			if err := w.Merge(ctx, source, *changes, true); err != nil {
+				return err
+			}
+		}
+		return w.finish(ctx, b)
+	})
+	if errors.As(err, new(*warehouse.RefusedError)) && !errors.As(err, new(*warehouse.StopError)) {
+		for source, changes := range b.tables {
+			if err := w.bisect(ctx, source, *changes, b); err != nil {
+				return err
+			}
+		}
+		err = w.Atomically(ctx, func() error { return w.finish(ctx, b) })
+	}
+	if err == nil {
+		maps.Copy(w.saved, b.cursors)
+		w.parked += int64(len(b.parked))
+	}
+	return err
+}
+
+func (w *writer) finish(ctx context.Context, b *batch) error {
+	if err := w.blockSweep(ctx, b); err != nil {
+		return err
+	}
+	for _, message := range b.parked {
+		if err := w.Park(ctx, message); err != nil {
+			return err
+		}
+	}
+	maps.DeleteFunc(b.cursors, func(shard, cursor string) bool { return w.saved[shard] == cursor })
+	return w.Engine.SaveCursors(ctx, w.Settings.Name, b.cursors)
+}
+
+// blockSweep keeps every snapshot that has begun from being swept after, if its rows may be among the lost or parked messages.
+func (w *writer) blockSweep(ctx context.Context, b *batch) error {
+	parksRow := slices.ContainsFunc(b.parked, func(p warehouse.Parked) bool { return merge.MayBeSnapshotRow(p.Message) })
+	if !parksRow && !b.followsGap {
+		return nil
+	}
+	begun, err := w.lastBegun(ctx)
+	if err != nil || begun <= w.saved[gapCursor] {
+		return err
+	}
+	if b.cursors[gapCursor] = begun; parksRow {
+		w.Warn("a row of a snapshot was parked, so no snapshot that has begun is swept after: take another once the cause is fixed")
+	}
+	return nil
+}
+
+// bisect applies changes by halves, down to those with a value that the warehouse refuses.
+func (w *writer) bisect(ctx context.Context, source settings.TableName, changes []merge.Change, b *batch) error {
+	err := w.Atomically(ctx, func() error { return w.Merge(ctx, source, changes, true) })
+	switch half := len(changes) / 2; {
+	case !errors.As(err, new(*warehouse.RefusedError)) || errors.As(err, new(*warehouse.StopError)):
+		return err
+	case half > 0:
+		if err := w.bisect(ctx, source, changes[:half], b); err != nil {
+			return err
+		}
+		return w.bisect(ctx, source, changes[half:], b)
+	}
+	if err = fmt.Errorf("it is an event of %s, and %w", source, err); w.Settings.WarehouseOnBadMessage != "park" {
+		return stopAt(&changes[0], err, "ROWFERRY_WAREHOUSE_TEXT_COLUMNS keeps a column as text; ")
+	}
+	b.parked = append(b.parked, w.toPark(&changes[0], err))
+	return nil
+}

@@ -1,0 +1,136 @@
+package merge
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/rowferry/rowferry/poller/warehouse"
+
+	encoder "github.com/rowferry/rowferry/poller/internal/envelope"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// AuditNotes visits the chosen tables, or all, that apply has not yet erased hidden values from. It may erase those.
+func (c *Catalog) AuditNotes(ctx context.Context, chosen settings.TableList, erase bool, visit func(source settings.TableName, columns []string)) error {
+	if !c.rules.HasRules() {
+		return nil
+	}
+	exposed, err := c.findExposed(ctx)
+	if err != nil {
+		return err
+	}
+	for _, t := range exposed {
+		if !chosen.Empty() && !chosen.Match(t.Source) {
+			continue
+		}
+		e, err := c.plan(t, c.rules.of(t.Source, t.Notes, t.layouts))
+		if err == nil && erase {
+			err = c.eraseTable(ctx, t)
+		}
+		if err != nil {
+			return err
+		}
+		visit(t.Source, columnNames(e.secrets))
+	}
+	return nil
+}
+
+// AuditRows names the columns with values that no rule's result can be, also among deleted rows and in
+// the history. It may erase those. present is the layout that the source has now, or nil.
+func (c *Catalog) AuditRows(ctx context.Context, t *Target, present *Layout, erase bool) (columns []string, _ error) {
+	if !c.rules.HasRules() || !t.Exists {
+		return nil, nil
+	}
+	stores, err := c.withHistory(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	r, e := c.rules.of(t.Source, t.Notes, t.layouts), &erasure{next: t}
+	for _, s := range r.secrets(t, present) {
+		for _, store := range stores {
+			_, found, err := c.engine.Exposed(ctx, store, s)
+			if err != nil {
+				return nil, err
+			} else if found {
+				e.secrets = append(e.secrets, s)
+				break
+			}
+		}
+	}
+	if erase && e.secrets != nil {
+		err = c.Atomically(ctx, func() error { return c.eraseValues(ctx, t, r, e) })
+	}
+	return columnNames(e.secrets), err
+}
+
+// secrets lists the table's columns that have a rule, and those that it must not have.
+func (t *tableRules) secrets(target *Target, present *Layout) (secrets []warehouse.Secret) {
+	layouts := target.layouts
+	if present != nil {
+		layouts = append(slices.Clone(layouts), shapeVersion{present, RepairMark})
+	}
+	for i, column := range target.Columns[:target.width] {
+		allowed := t.allowed(target, column.Name, layouts)
+		if allowed != nil && allowed.Length == math.MaxInt32 {
+			continue
+		} else if allowed != nil {
+			allowed.Since = ""
+		}
+		secrets = append(secrets, warehouse.Secret{Column: column, Key: slices.Contains(target.Key, i), Allowed: allowed})
+	}
+	absent := map[string]bool{}
+	for note := range target.Notes {
+		if name, ok := strings.CutPrefix(note, excludedNote); ok {
+			absent[name] = true
+		}
+	}
+	for _, qualified := range t.hidden[t.id] {
+		if name, ok := strings.CutPrefix(qualified, encoder.Qualify(target.Source, "")); ok {
+			absent[name] = true
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(absent)) {
+		if target.column(name) < 0 {
+			secrets = append(secrets, warehouse.Secret{Column: warehouse.Column{Name: name}, Drop: true})
+		}
+	}
+	return secrets
+}
+
+// ReadFor is Read for a comparison with the layout that the source has now. It names the columns that the table lacks.
+func (c *Catalog) ReadFor(ctx context.Context, l *Layout) (t *Target, missing []string, err error) {
+	if t, err = c.Read(ctx, l.Source); err != nil {
+		return nil, nil, err
+	}
+	if len(t.layouts) == 0 {
+		t.layouts = []shapeVersion{{Layout: l}}
+		err = c.build(t)
+	} else if !t.sharesKey(l) {
+		err = warehouse.Stopf("%s has another key than its table in the warehouse: %s", l.Source, t.fix())
+	}
+	for _, f := range l.fields {
+		if t.column(f.Name) < 0 {
+			missing = append(missing, f.Name)
+		}
+	}
+	return t, missing, err
+}
+
+// Comparable returns the columns that a table shares with a layout. From then on the
+// table can be asked for any key of the layout, whatever its columns hold so far.
+func (c *Catalog) Comparable(t *Target, l *Layout) (columns []int) {
+	delete(c.tables, t.Source) // A repair reads the table again, as it is.
+	for i, column := range t.Columns {
+		at := l.field(column.Name)
+		if at < 0 {
+			continue
+		}
+		if columns = append(columns, i); l.fields[at].unsigned && column.Type.Kind == warehouse.Int64 && slices.Contains(t.Key, i) {
+			t.Columns[i].Type = unsignedType
+		}
+	}
+	return columns
+}

@@ -1,0 +1,340 @@
+package merge
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// The names of a table's notes, beside FloorNote. They are a stored format.
+const (
+	// shapeNote and a fingerprint hold a position, a space and the shape.
+	shapeNote = "shape/"
+	// textNote and a column say that it is kept as text.
+	textNote = "text/"
+	// unsignedNote and a column say that it holds numbers from 2^63 up.
+	unsignedNote = "unsigned/"
+	// excludedNote and a column that a rule has left out hold its number.
+	excludedNote = "excluded/"
+	// idNote holds a position, a space and the ID of the source's table, which stays through a rename.
+	idNote      = "id"
+	ownerNote   = "owner"
+	deletesNote = "deletes"
+	// inheritsNote is set before the first row with an Inherited is written.
+	inheritsNote = "inherits"
+	// ReadNote is the highest position of a snapshot's row, and SweptNote the first of the last snapshot that was swept.
+	ReadNote, SweptNote = "read", "swept"
+	// MissedNote says that a snapshot was requested in place of one that never arrived.
+	MissedNote = "missed"
+	// conflictNote is the position of a change that could not be followed. It becomes
+	// StartNote, below which events are passed over, once the table has been put aside.
+	conflictNote, StartNote = "conflict", "start"
+)
+
+const historySuffix = "__history"
+
+// Catalog knows the warehouse's tables, and evolves them.
+type Catalog struct {
+	settings *settings.Settings
+	engine   warehouse.Engine
+	store    poller.Store
+	*Warnings
+	// RequestsSnapshots is false for verify, which writes nothing to the store.
+	RequestsSnapshots bool
+	// tables are those that are known to be as their notes say.
+	tables map[settings.TableName]*Target
+	// Created lists the source's tables that got a table here.
+	Created []settings.TableName
+
+	rules    *rules
+	reviewed time.Time
+	// views are the layouts that rules have made of others, by fingerprint.
+	views map[string]*Layout
+	// shapes and tableIDs, which holds each idNote, are for parked messages.
+	shapes   *Decoder
+	tableIDs map[settings.TableName]string
+}
+
+// NewCatalog contacts nothing. UseRules or Review comes before any change is merged.
+func NewCatalog(s *settings.Settings, engine warehouse.Engine, store poller.Store, w *Warnings) *Catalog {
+	return &Catalog{
+		settings: s, engine: engine, store: store, Warnings: w, tables: map[settings.TableName]*Target{}, views: map[string]*Layout{}, tableIDs: map[settings.TableName]string{},
+		shapes: NewDecoder(s, engine, store, nil),
+	}
+}
+
+// conflictError is a change that no table can follow.
+type conflictError struct {
+	error
+	table    settings.TableName
+	position string
+}
+
+func (e *conflictError) Unwrap() error { return e.error }
+
+// Atomically forgets what a failed transaction may have undone, and remembers a conflict beyond it.
+func (c *Catalog) Atomically(ctx context.Context, work func() error) error {
+	err := c.engine.Atomically(ctx, work)
+	if err != nil {
+		clear(c.tables)
+	}
+	if conflict, ok := errors.AsType[*conflictError](err); ok {
+		return errors.Join(err, c.engine.Atomically(ctx, func() error {
+			return c.engine.Note(ctx, conflict.table, map[string]string{conflictNote: conflict.position})
+		}))
+	}
+	return err
+}
+
+func (c *Catalog) locate(source settings.TableName) settings.TableName {
+	if template := c.settings.WarehouseSchema; template != "" {
+		return settings.TableName{Schema: strings.ReplaceAll(template, "{schema}", source.Schema), Name: source.Name}
+	}
+	return settings.TableName{Schema: c.engine.DefaultSchema(source.Schema), Name: source.Name}
+}
+
+// Read describes a table from its notes, and changes nothing. It has no layouts if it was put aside.
+func (c *Catalog) Read(ctx context.Context, source settings.TableName) (*Target, error) {
+	t := &Target{Source: source, Table: warehouse.Table{Name: c.locate(source)}}
+	notes, err := c.engine.Notes(ctx, t.Name)
+	if err != nil {
+		return nil, err
+	}
+	t.Notes, t.Floor = Writable(notes), notes[warehouse.FloorNote]
+	if known := c.tables[source]; known != nil && known.isDescribedBy(t.Notes) {
+		known.Notes, known.Floor = t.Notes, t.Floor
+		return known, nil
+	}
+	exists, ours, err := c.engine.Look(ctx, t.Name)
+	switch owner := t.Notes[ownerNote]; {
+	case err != nil:
+		return nil, err
+	// A copy of one of our tables has our columns, but no notes, which are written before a table is made.
+	case exists && (!ours || t.Notes[deletesNote] == ""):
+		return nil, warehouse.Stopf("the warehouse already has a table %s that apply did not make: rename it, or choose another place with ROWFERRY_WAREHOUSE_SCHEMA", t.Name)
+	case exists && owner != "" && owner != c.owner(source):
+		return nil, warehouse.Stopf("the warehouse's table %s holds %s, and cannot also hold %s: keep them apart with ROWFERRY_WAREHOUSE_SCHEMA, in which {schema} stands for the source's", t.Name, owner, c.owner(source))
+	}
+	if t.Exists, t.Soft = exists, c.settings.WarehouseSoftDeleteTables.Match(source); !exists && t.Notes[ownerNote] != "" {
+		return t, nil
+	}
+	if deletes := t.Notes[deletesNote]; deletes != "" {
+		t.Soft = deletes == "soft"
+	}
+	if err := c.readLayouts(t); err != nil {
+		return nil, err
+	}
+	return t, c.build(t)
+}
+
+func (c *Catalog) readLayouts(t *Target) error {
+	for name, note := range t.Notes {
+		if !strings.HasPrefix(name, shapeNote) {
+			continue
+		}
+		var shape events.Shape
+		position, text, _ := strings.Cut(note, " ")
+		if err := json.Unmarshal([]byte(text), &shape); err != nil {
+			return warehouse.Stopf("the warehouse's note %s of %s is damaged: %s", name, t.Name, t.fix())
+		}
+		l, err := newLayout(shape, c.settings, c.engine)
+		if err != nil {
+			return err
+		}
+		t.layouts = append(t.layouts, shapeVersion{l, position})
+	}
+	return nil
+}
+
+func (c *Catalog) owner(source settings.TableName) string { return source.String() + c.ownerSuffix() }
+
+func (c *Catalog) ownerSuffix() string { return " of the pipeline " + c.settings.Name }
+
+func (t *Target) isDescribedBy(notes map[string]string) bool {
+	for name := range notes {
+		if t.Notes[name] == "" && (strings.HasPrefix(name, shapeNote) || strings.HasPrefix(name, textNote) || strings.HasPrefix(name, unsignedNote)) {
+			return false
+		}
+	}
+	for name := range t.Notes {
+		if notes[name] == "" && strings.HasPrefix(name, shapeNote) {
+			return false
+		}
+	}
+	return notes[ownerNote] != "" && notes[StartNote] == t.Notes[StartNote]
+}
+
+func (t *Target) fix() string {
+	return fmt.Sprintf("rename or drop the warehouse's table %s and any history of it, run `rowferry snapshot %s`, and apply again", t.Name, t.Source)
+}
+
+func (t *Target) conflict(cause error) error {
+	stop := warehouse.Stopf("the warehouse cannot follow %s, because %w: %s", t.Source, cause, t.fix())
+	return &conflictError{stop, t.Name, t.layouts[len(t.layouts)-1].position}
+}
+
+func (c *Catalog) build(t *Target) error {
+	if len(t.layouts) == 0 {
+		return nil
+	}
+	slices.SortFunc(t.layouts, func(a, b shapeVersion) int {
+		return cmp.Or(cmp.Compare(a.position, b.position), cmp.Compare(a.fingerprint, b.fingerprint))
+	})
+	t.Columns, t.Key = nil, nil
+	if err := t.build(c.engine); err != nil {
+		return t.conflict(err)
+	}
+	if c.settings.WarehouseHistoryTables.Match(t.Source) {
+		t.history = t.historyTable()
+	}
+	return nil
+}
+
+func (t *Target) historyTable() *warehouse.Table {
+	history := &warehouse.Table{Name: t.Name, Log: true, Key: []int{t.width}, Columns: slices.Concat(t.Columns[:t.width], []warehouse.Column{
+		{Name: keyColumn}, {Name: opColumn}, {Name: committedColumn, Type: warehouse.Type{Kind: warehouse.TimestampTZ}},
+	})}
+	history.Name.Name += historySuffix
+	return history
+}
+
+// Open returns a table, and the changes as it can hold them. Without a change from its start on, it may have no layouts.
+func (c *Catalog) Open(ctx context.Context, source settings.TableName, changes []Change) (*Target, []Change, error) {
+	t, err := c.Read(ctx, source)
+	if err == nil && !t.Exists && t.Notes[ownerNote] != "" {
+		err = c.restart(ctx, t)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	changes, reread, err := c.conceal(ctx, t, changes)
+	if err == nil && reread {
+		t, err = c.Read(ctx, source)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return t, changes, c.extend(ctx, t, changes)
+}
+
+// extend makes or alters a table for these changes.
+func (c *Catalog) extend(ctx context.Context, t *Target, changes []Change) error {
+	source := t.Source
+	if t.Soft != c.settings.WarehouseSoftDeleteTables.Match(source) {
+		return warehouse.Stopf("the warehouse's table %s was made with %s deletes: set ROWFERRY_WAREHOUSE_SOFT_DELETE_TABLES as it was, or %s", t.Name, t.Notes[deletesNote], t.fix())
+	}
+	before, notes := slices.Clone(t.layouts), c.addLayouts(t, changes)
+	if len(t.layouts) == 0 || len(notes) == 0 && c.tables[source] == t {
+		return nil
+	}
+	notes[deletesNote] = map[bool]string{false: "hard", true: "soft"}[t.Soft]
+	maps.Copy(t.Notes, notes)
+	if err := c.build(t); err != nil {
+		return err
+	}
+	c.checkShapeChanges(ctx, t, before)
+	// Without transactions a kill may come between these. The shapes are first, so that no later
+	// process writes a row without knowing every column. The owner is last: it says that the table was made.
+	if err := c.engine.Note(ctx, t.Name, notes); err != nil {
+		return err
+	}
+	if err := c.ensure(ctx, t); err != nil {
+		return err
+	}
+	if err := c.Note(ctx, t, ownerNote, c.owner(source)); err != nil {
+		return err
+	}
+	if !t.Exists {
+		c.Created = append(c.Created, source)
+	}
+	t.Exists, c.tables[source] = true, t
+	return nil
+}
+
+// restart lets a table that was put aside begin again, from the change that it could not follow.
+func (c *Catalog) restart(ctx context.Context, t *Target) error {
+	lasting := map[string]string{warehouse.FloorNote: t.Floor, SweptNote: t.Notes[SweptNote], StartNote: max(t.Notes[StartNote], t.Notes[conflictNote])}
+	if err := c.engine.Note(ctx, t.Name, lasting); err != nil {
+		return err
+	}
+	t.Notes = lasting
+	c.Warn(fmt.Sprintf("the warehouse's table %s is gone, and the new one is whole only after `rowferry snapshot %s`", t.Name, t.Source))
+	return c.engine.Forget(ctx, t.Name, slices.Collect(maps.Keys(lasting))...)
+}
+
+// addLayouts adds the layouts that are new to the table, and returns the notes that it lacks.
+func (c *Catalog) addLayouts(t *Target, changes []Change) map[string]string {
+	notes, lowest := map[string]string{}, map[*Layout]string{}
+	start := t.Notes[StartNote]
+	for i := range changes {
+		if known, ok := lowest[changes[i].Layout]; changes[i].Position >= start && (!ok || changes[i].Position < known) {
+			lowest[changes[i].Layout] = changes[i].Position
+		}
+	}
+	for l, position := range lowest {
+		t.noteUnsigned(l, changes, notes)
+		if name := shapeNote + l.fingerprint; t.Notes[name] == "" && notes[name] == "" {
+			shape, _ := json.Marshal(l.Shape) // It has a fingerprint, so it has JSON.
+			notes[name], t.layouts = position+" "+string(shape), append(t.layouts, shapeVersion{l, position})
+		}
+	}
+	for _, l := range t.layouts {
+		for i := 0; i < len(l.fields) && len(c.settings.WarehouseTextColumns) > 0; i++ {
+			if name := l.fields[i].Name; t.Notes[textNote+name] == "" && c.settings.WarehouseTextColumns.Match(l.Schema+"."+l.Table+"."+name) {
+				notes[textNote+name] = "yes"
+			}
+		}
+	}
+	return notes
+}
+
+func (c *Catalog) ensure(ctx context.Context, t *Target) error {
+	err := c.engine.Ensure(ctx, &t.Table)
+	if refusal, ok := errors.AsType[*warehouse.RefusedError](err); ok {
+		return t.conflict(refusal)
+	}
+	if err != nil || t.history == nil {
+		return err
+	}
+	exists, ours, err := c.engine.Look(ctx, t.history.Name)
+	if err != nil {
+		return err
+	}
+	notes, err := c.engine.Notes(ctx, t.history.Name)
+	if err == nil && exists && (!ours || notes[ownerNote] != "") {
+		err = warehouse.Stopf("the warehouse already has a table %s that is not the history of %s: rename it", t.history.Name, t.Source)
+	}
+	if err != nil {
+		return err
+	}
+	return c.engine.Ensure(ctx, t.history)
+}
+
+// Note saves one if it is higher than what the table has.
+func (c *Catalog) Note(ctx context.Context, t *Target, name, value string) error {
+	if value <= t.Notes[name] {
+		return nil
+	}
+	t.Notes[name] = value
+	return c.engine.Note(ctx, t.Name, map[string]string{name: value})
+}
+
+// Purge deletes the rows below a position, and keeps out those that come later.
+func (c *Catalog) Purge(ctx context.Context, t *Target, floor string) error {
+	if err := c.Note(ctx, t, warehouse.FloorNote, floor); err != nil {
+		return err
+	}
+	t.Floor = t.Notes[warehouse.FloorNote]
+	return c.engine.Purge(ctx, &t.Table)
+}

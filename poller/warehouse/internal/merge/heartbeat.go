@@ -1,0 +1,29 @@
+package merge
+
+import (
+	"encoding/json"
+	"time"
+)
+
+const (
+	// HeartbeatCursor names no shard. It is a stored format, as a Heartbeat's JSON is.
+	HeartbeatCursor = "rowferry:pulse"
+	// ClockMargin is how far the poller's clock may be behind the stream's.
+	ClockMargin = 5 * time.Second
+)
+
+// Heartbeat is what apply tells verify, with each batch and while it is idle.
+type Heartbeat struct {
+	// At is in milliseconds.
+	At     int64 `json:"at"`
+	Events int64 `json:"events"`
+	// Through is a commit time, in microseconds, before which every change has been applied.
+	Through int64 `json:"through"`
+	// Delayed says that the end of what apply reads is not the stream's.
+	Delayed bool `json:"trails,omitempty"`
+}
+
+func (p Heartbeat) String() string {
+	text, _ := json.Marshal(p)
+	return string(text)
+}

@@ -1,0 +1,28 @@
+package merge
+
+import (
+	"log/slog"
+	"slices"
+	"sync"
+)
+
+// Warnings logs each once. It is safe for concurrent use.
+type Warnings struct {
+	log *slog.Logger
+	mu  sync.Mutex
+	// All may be read once nothing warns any more.
+	All []string
+}
+
+// NewWarnings has a list that is empty, and not nil, for the sake of JSON.
+func NewWarnings(log *slog.Logger) *Warnings { return &Warnings{log: log, All: []string{}} }
+
+// Warn logs a message, unless it has before.
+func (w *Warnings) Warn(message string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(w.All, message) {
+		w.All = append(w.All, message)
+		w.log.Warn(message)
+	}
+}

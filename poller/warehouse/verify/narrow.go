@@ -1,0 +1,226 @@
+package verify
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rowferry/rowferry/poller/feed"
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
+	"github.com/rowferry/rowferry/shared/retry"
+)
+
+// rounds is how often a row that keeps changing is compared.
+const rounds = 3
+
+// side is what the source or the warehouse has under a key.
+type side struct {
+	// repeated says that it has more than one row.
+	present, repeated bool
+	columns           []uint64
+	// position is that of the warehouse's row, or of what deleted it.
+	position string
+}
+
+func (s side) equals(other side) bool {
+	return s.present == other.present && slices.Equal(s.columns, other.columns)
+}
+
+// suspect is a key under which the two may differ. It does if the warehouse's row was there before
+// the source's was read, and no change has touched it by the time that any would have arrived.
+type suspect struct {
+	key               [][]byte
+	source, warehouse side
+	// chunk is where the source has it, or -1.
+	chunk int
+	// values are the source's, kept for a repair.
+	values [][]byte
+}
+
+func (s *suspect) repeated() bool { return s.source.repeated || s.warehouse.repeated }
+
+// suspects are by identity.
+type suspects map[string]*suspect
+
+// narrow compares the rows of some key ranges.
+func (c *comparison) narrow(ctx context.Context, ranges map[uint64]bool) error {
+	found := suspects{}
+	var d digest
+	find := func(row [][]byte) *suspect {
+		if at, _ := c.digest(&d, row); ranges[at] && found[string(d.identity)] == nil {
+			found[string(d.identity)] = &suspect{key: merge.CloneRow(c.t.KeyOf(row)), chunk: -1}
+		}
+		return found[string(d.identity)]
+	}
+	base, err := c.repairBase(ctx)
+	if err != nil {
+		return err
+	}
+	floor := c.t.Floor
+	if err := c.scanWarehouse(ctx, warehouse.Query{}, func(row *warehouse.Row) {
+		if s := find(row.Values); s != nil {
+			s.warehouse.see(row, &d)
+		}
+	}); err != nil {
+		return err
+	}
+	if err := c.scanSource(ctx, nil, func(chunk int, values, row [][]byte) {
+		if s := find(row); s != nil {
+			c.seeSource(s, chunk, values, &d)
+		}
+	}); err != nil {
+		return err
+	}
+	for _, s := range found {
+		s.warehouse.position = max(s.warehouse.position, floor)
+	}
+	for round := 1; ; round++ {
+		moved, err := c.awaitChanges(ctx, found)
+		if err == nil {
+			err = c.reportRows(ctx, found, base)
+		}
+		if err != nil || len(moved) == 0 || round == rounds {
+			c.result.InFlight += int64(len(moved))
+			return err
+		}
+		if base, err = c.repairBase(ctx); err != nil {
+			return err
+		}
+		if err := c.reread(ctx, moved); err != nil {
+			return err
+		}
+		found = moved
+	}
+}
+
+func (s *side) see(row *warehouse.Row, d *digest) {
+	if s.position = max(s.position, row.Position); !row.Deleted {
+		s.present, s.repeated, s.columns = true, s.present, slices.Clone(d.columns)
+	}
+}
+
+func (c *comparison) seeSource(s *suspect, chunk int, values [][]byte, d *digest) {
+	s.chunk, s.source = chunk, side{present: true, repeated: s.source.present, columns: slices.Clone(d.columns)}
+	if c.Repair && !s.source.equals(s.warehouse) {
+		s.values = merge.CloneRow(values)
+	}
+}
+
+// lookUp returns what the warehouse has now under each suspect's key.
+func (c *comparison) lookUp(ctx context.Context, all suspects) (map[string]*side, error) {
+	var query warehouse.Query
+	var d digest
+	sides := make(map[string]*side, len(all))
+	for identity, s := range all {
+		query.Keys, sides[identity] = append(query.Keys, s.key), &side{}
+	}
+	if err := c.scanWarehouse(ctx, query, func(row *warehouse.Row) {
+		if c.digest(&d, row.Values); sides[string(d.identity)] != nil {
+			sides[string(d.identity)].see(row, &d)
+		}
+	}); err != nil {
+		return nil, err
+	}
+	notes, err := c.Engine.Notes(ctx, c.t.Name)
+	for _, s := range sides {
+		s.position = max(s.position, notes[warehouse.FloorNote])
+	}
+	return sides, err
+}
+
+// awaitChanges leaves in all the rows that do differ. It returns those that changed meanwhile, and still are not as the source was.
+func (c *comparison) awaitChanges(ctx context.Context, all suspects) (moved suspects, _ error) {
+	maps.DeleteFunc(all, func(_ string, s *suspect) bool { return s.source.equals(s.warehouse) && !s.repeated() })
+	moved = suspects{}
+	w := &catchUpWait{Verifier: c.Verifier, warn: c.Warn, began: time.Now(), progressed: time.Now(), lastHeartbeat: time.Now()}
+	for len(all) > 0 {
+		began := time.Now()
+		over, err := w.over(ctx)
+		if err != nil {
+			return nil, err
+		}
+		now, err := c.lookUp(ctx, all)
+		if err != nil {
+			return nil, err
+		}
+		for identity, s := range all {
+			if now[identity].position == s.warehouse.position && now[identity].present == s.warehouse.present {
+				continue
+			}
+			if delete(all, identity); !now[identity].equals(s.source) {
+				moved[identity] = s
+			}
+			w.progressed, over = time.Now(), false
+		}
+		if over || len(all) == 0 {
+			break
+		}
+		if err := retry.Sleep(ctx, max(feed.Interval, time.Since(began))); err != nil {
+			return nil, err
+		}
+	}
+	return moved, nil
+}
+
+// reread looks at both sides again, the warehouse first. It reads only the chunks that held
+// these rows, so it cannot tell that one is nowhere in the source, and leaves such rows out.
+func (c *comparison) reread(ctx context.Context, all suspects) error {
+	now, err := c.lookUp(ctx, all)
+	if err != nil {
+		return err
+	}
+	chunks := []int{}
+	for identity, s := range all {
+		if s.source, s.warehouse = (side{}), *now[identity]; s.chunk >= 0 {
+			chunks = append(chunks, s.chunk)
+		}
+	}
+	var d digest
+	err = c.scanSource(ctx, chunks, func(chunk int, values, row [][]byte) {
+		if c.digest(&d, row); all[string(d.identity)] != nil {
+			c.seeSource(all[string(d.identity)], chunk, values, &d)
+		}
+	})
+	maps.DeleteFunc(all, func(_ string, s *suspect) bool {
+		if !s.source.present && s.warehouse.present {
+			c.result.InFlight++
+		}
+		return !s.source.present
+	})
+	return err
+}
+
+// reportRows reports the rows that differ, after any repair.
+func (c *comparison) reportRows(ctx context.Context, all suspects, base string) error {
+	if c.Repair {
+		if err := c.repair(ctx, all, base); err != nil {
+			return err
+		}
+	}
+	for _, identity := range slices.Sorted(maps.Keys(all)) {
+		s := all[identity]
+		d := Difference{Table: c.t.Source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated()}
+		for place, i := range c.t.Key {
+			d.Key[c.t.Columns[i].Name] = string(s.key[place])
+		}
+		switch {
+		case s.repeated():
+			d.Kind = "repeated"
+		case !s.warehouse.present:
+			d.Kind = "missing"
+		case !s.source.present:
+			d.Kind = "extra"
+		default:
+			d.Kind = "changed"
+			for place, i := range c.compared {
+				if s.source.columns[place] != s.warehouse.columns[place] {
+					d.Columns = append(d.Columns, c.t.Columns[i].Name)
+				}
+			}
+		}
+		c.report(d)
+	}
+	return nil
+}

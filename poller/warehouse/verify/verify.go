@@ -1,0 +1,135 @@
+// Package verify compares a warehouse with its source while both change, and repairs the rows that differ.
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
+	"github.com/rowferry/rowferry/poller/snapshot"
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+// Verifier compares a warehouse with its source.
+type Verifier struct {
+	Settings *settings.Settings
+	Log      *slog.Logger
+	Engine   warehouse.Engine
+	Store    poller.Store
+	Source   snapshot.Source
+
+	// Tables is empty for all that are captured.
+	Tables settings.TableList
+	Repair bool
+	// Wait is how long a row may differ before it counts. If it is nil, the pipeline's progress decides.
+	Wait *time.Duration
+	// Report is given each difference.
+	Report func(Difference)
+}
+
+// Difference is a row, or a table's columns, in which the warehouse is not the source.
+type Difference struct {
+	Table string `json:"table,omitempty"`
+	// Kind is changed, missing, extra, repeated, missing_columns, hidden or hidden_in_parked. The last has no Table.
+	Kind string `json:"difference"`
+	// Key has each value as text. For a table without a key it is the row's hash.
+	Key      map[string]string `json:"key,omitempty"`
+	Columns  []string          `json:"columns,omitempty"`
+	Repaired bool              `json:"repaired,omitempty"`
+}
+
+// Verified is the result of verify.
+type Verified struct {
+	Tables []string `json:"tables"`
+	// Rows counts the source's.
+	Rows        int64 `json:"rows"`
+	Differences int64 `json:"differences"`
+	Repaired    int64 `json:"repaired"`
+	// InFlight counts the rows that changed whenever they were compared.
+	InFlight int64    `json:"in_flight"`
+	Warnings []string `json:"warnings"`
+}
+
+// Verify compares table after table. A difference is no error.
+func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
+	w := merge.NewWarnings(v.Log)
+	result.Tables = []string{}
+	defer func() { result.Warnings = w.All }()
+	current, err := statestore.New(v.Store, v.Settings.Name).Load(ctx)
+	if err != nil {
+		return result, err
+	}
+	tables, err := v.choose(&current)
+	if err != nil {
+		return result, err
+	}
+	whole := comparison{Verifier: v, Catalog: merge.NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result}
+	if recorded := whole.UseRules(&current); v.Repair && !recorded {
+		err = settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
+	} else if v.Repair {
+		err = v.Engine.Prepare(ctx)
+	}
+	var unerased []settings.TableName
+	if err == nil {
+		unerased, err = whole.reportHidden(ctx)
+	}
+	for i := 0; i < len(tables) && err == nil; i++ {
+		if slices.Contains(unerased, tables[i].TableName) {
+			w.Warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
+			continue
+		}
+		if current.Snapshot(tables[i].ID) != nil {
+			w.Warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
+		}
+		c := comparison{Verifier: v, Catalog: merge.NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result, source: newSourceTable(v, current.Checkpoint, tables[i], w.Warn)}
+		c.UseRules(&current)
+		if err = c.run(ctx); errors.Is(err, errFilled) {
+			err = c.run(ctx)
+		}
+		if err == nil {
+			result.Tables = append(result.Tables, c.t.Source.String())
+		}
+	}
+	return result, err
+}
+
+// reportHidden is for the tables and parked messages that apply has not yet erased hidden values from.
+// It returns the tables that are still so, whose rows cannot be compared.
+func (c *comparison) reportHidden(ctx context.Context) (unerased []settings.TableName, _ error) {
+	err := c.AuditNotes(ctx, c.Tables, c.Repair, func(source settings.TableName, columns []string) {
+		if c.report(Difference{Table: source.String(), Kind: "hidden", Columns: columns, Repaired: c.Repair}); !c.Repair {
+			unerased = append(unerased, source)
+		}
+	})
+	if err != nil || !c.Tables.Empty() {
+		return unerased, err
+	}
+	found, err := c.ReviewParked(ctx, c.Repair)
+	if found && err == nil {
+		c.report(Difference{Kind: "hidden_in_parked", Repaired: c.Repair})
+	}
+	return unerased, err
+}
+
+func (v *Verifier) choose(current *state.State) ([]state.Table, error) {
+	if err := current.RequireSetUp(v.Settings.Name); err != nil {
+		return nil, err
+	}
+	tables := slices.DeleteFunc(slices.Clone(current.Tables), func(t state.Table) bool { return v.Settings.OutboxTables.Match(t.TableName) })
+	if v.Tables.Empty() {
+		return tables, nil
+	}
+	tables, unmatched, err := state.Select(tables, v.Tables)
+	if len(unmatched) > 0 {
+		return nil, settings.Errorf("%s is not a captured table: name one of ROWFERRY_TABLES", unmatched[0])
+	}
+	return tables, err
+}

@@ -1,0 +1,75 @@
+package verify
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
+)
+
+const (
+	// stoppedAfter is the silence after which no apply is taken to be at work, and longAgo the age that spares the wait for it.
+	stoppedAfter, longAgo = 8 * time.Second, 10 * time.Minute
+	// quietAfter is longer than SQL Server's capture job pauses.
+	quietAfter = 10 * time.Second
+	// pollWrites of the state hold one whole poll.
+	pollWrites = 3
+	// longestWait covers a poll that is scheduled each minute.
+	longestWait = 90 * time.Second
+)
+
+// catchUpWait tells when the changes that were committed before it began have had their time to arrive.
+type catchUpWait struct {
+	*Verifier
+	warn func(string)
+	// progressed is when the last of them did.
+	began, progressed time.Time
+
+	last                merge.Heartbeat
+	lastHeartbeat, busy time.Time
+	version             string
+	writes              int
+}
+
+func (w *catchUpWait) over(ctx context.Context) (bool, error) {
+	if w.Wait != nil {
+		return time.Since(w.progressed) >= *w.Wait, nil
+	}
+	cursors, err := w.Engine.Cursors(ctx, w.Settings.Name)
+	if err != nil {
+		return false, err
+	}
+	item, err := w.Store.Get(ctx, w.Settings.Name)
+	if err != nil && !errors.Is(err, poller.ErrNotFound) {
+		return false, err
+	}
+	var now merge.Heartbeat
+	_ = json.Unmarshal([]byte(cursors[merge.HeartbeatCursor]), &now) // There is none before the first apply.
+	if now.At != w.last.At {
+		w.lastHeartbeat = time.Now()
+	}
+	if w.version != "" && item.Version != w.version {
+		w.writes++
+	}
+	if now.Events != w.last.Events || w.writes < pollWrites || now.Delayed {
+		w.busy = time.Now()
+	}
+	w.last, w.version = now, item.Version
+	silence := stoppedAfter
+	if now.Delayed { // Such a feed may wait a minute between two listings.
+		silence += time.Minute
+	}
+	switch {
+	case time.Since(w.lastHeartbeat) > silence || time.Since(time.UnixMilli(now.At)) > longAgo:
+		w.warn("no apply is at work, so a row that differs may only be waiting for one")
+	case time.UnixMicro(now.Through).After(w.began.Add(merge.ClockMargin)), w.lastHeartbeat.Sub(w.busy) > quietAfter:
+	case time.Since(w.progressed) > longestWait:
+		w.warn("the pipeline showed no sign of having caught up, so a row that differs may only be late: raise --wait")
+	default:
+		return false, nil
+	}
+	return true, nil
+}

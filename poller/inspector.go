@@ -14,8 +14,8 @@ type Inspector interface {
 	// Diagnose returns all that is wrong with the source, not only the first thing. Its
 	// checkpoint has no position before setup. It fails only if it cannot ask.
 	Diagnose(ctx context.Context, saved state.Checkpoint) ([]Finding, error)
-	// CheckEvents fails on a setting that cannot be applied to the tables. It shows each to out.Compiled.
-	CheckEvents(ctx context.Context, saved state.Checkpoint, out *Output) error
+	// CheckEvents returns the tables that the settings name. If a setting cannot be applied to one, it fails, and returns those before it.
+	CheckEvents(ctx context.Context, saved state.Checkpoint) ([]Table, error)
 }
 
 // Backlog is what a source holds for a pipeline.

@@ -39,9 +39,10 @@ type Output struct {
 	Warn func(message string)
 	// Skips reports whether a person has had the event at a position left out. It is nil if none is.
 	Skips func(position []byte) bool
-	// Compiled, unless it is nil, is shown each table that is made ready for encoding.
-	Compiled func(Table)
 }
+
+// Discard returns an Output for checks, which publish nothing and have nobody to warn.
+func Discard() *Output { return &Output{Warn: func(string) {}} }
 
 // Table is a table's columns before any rule, with every name that a setting may know them by.
 type Table struct {

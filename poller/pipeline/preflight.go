@@ -58,7 +58,7 @@ func (p *Pipeline) diagnoseSetup(ctx context.Context, current *state.State, find
 	defer cancel()
 	_, err := p.revise(ctx, *current)
 	if err == nil {
-		err = p.Source.Check(ctx, &poller.Output{Warn: func(string) {}}, current.Checkpoint, p.roomForSetup(*current))
+		_, err = p.Source.Check(ctx, poller.Discard(), current.Checkpoint, p.roomForSetup(*current))
 	}
 	if err == nil && current.Blank() {
 		_, err = p.Source.Find(ctx, formatEpoch(nextEpoch(current.Epoch)))

@@ -96,7 +96,7 @@ func (r *Run) useRecordedTables(current *state.State) {
 
 // outline lists the tables that the settings name, as the source has them now.
 func (p *Pipeline) outline(ctx context.Context, saved state.Checkpoint) (tables []poller.Table, topics []string, err error) {
-	err = p.Source.CheckEvents(ctx, saved, &poller.Output{Warn: func(string) {}, Compiled: func(t poller.Table) { tables = append(tables, t) }})
+	tables, err = p.Source.CheckEvents(ctx, saved)
 	return tables, p.topics(tables), err
 }
 
@@ -115,9 +115,9 @@ func (p *Pipeline) topics(tables []poller.Table) (topics []string) {
 
 // check fails if the source could not be set up, or a topic has no stream.
 func (r *Run) check(ctx context.Context, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
-	var tables []poller.Table
 	p := r.pipeline
-	if err := p.Source.Check(ctx, &poller.Output{Warn: r.Warn, Compiled: func(t poller.Table) { tables = append(tables, t) }}, saved, fits); err != nil {
+	tables, err := p.Source.Check(ctx, &poller.Output{Warn: r.Warn}, saved, fits)
+	if err != nil {
 		return err
 	}
 	for _, topic := range p.topics(tables) {

@@ -55,17 +55,17 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller
 }
 
 // CheckEvents implements poller.Inspector.
-func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint, out *poller.Output) error {
+func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]poller.Table, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	p, err := s.survey(ctx, &s.main, c.tables)
 	if err != nil || len(p.wanted.Tables) == 0 {
-		return err
+		return nil, err
 	}
 	c.tables = p.captured(c.tables)
-	return s.checkEvents(ctx, p, c, out)
+	return s.checkEvents(ctx, p, c, poller.Discard())
 }
 
 func (e *examination) access(ctx context.Context) error {

@@ -149,19 +149,19 @@ func (p *plan) statements(marked bool) (sql []string) {
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if c.hasLog() {
 		if err := s.checkContinuity(ctx, *c); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	p, err := s.plan(ctx, c.tables)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	polled, err := s.inspect(ctx, &s.main)
 	if err == nil && polled.Standby {
@@ -169,17 +169,18 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	}
 	// A user who cannot even connect is best told what it lacks.
 	if err := cmp.Or(p.checkSlot(s.settings.SlotName), s.checkReadiness(ctx, p, out.Warn), err); err != nil {
-		return err
+		return nil, err
 	}
 	if p.Standby && len(p.statements(true)) > 0 {
-		return errors.New("a publication cannot be changed on a standby: set ROWFERRY_ADMIN_SOURCE to the primary")
+		return nil, errors.New("a publication cannot be changed on a standby: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
 	if polled.Identity != p.Identity {
-		return settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
+		return nil, settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
 	}
 	c.tables = p.captured(c.tables)
-	if err := s.checkEvents(ctx, p, c, out); err != nil {
-		return err
+	tables, err := s.checkEvents(ctx, p, c, out)
+	if err != nil {
+		return nil, err
 	}
 	for _, table := range p.wanted.Tables {
 		for _, member := range p.members(table) {
@@ -189,18 +190,18 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		}
 	}
 	if err := cmp.Or(c.checkRules(p.catalog, s.silentEncoder(p.Database)), fits(c.checkpoint())); err != nil {
-		return err
+		return nil, err
 	}
 	if !c.hasLog() && (p.Slot == nil || p.Slot.Lost || saved.Source != nil) {
 		if err := pg.AwaitPrepared(ctx, &s.admin, "making the replication slot", "true"); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if sql := p.statements(true); len(sql) > 0 {
 		// Who may publish what differs between providers, so the server is asked by trying.
-		return s.alterPublication(ctx, append(sql, "ROLLBACK AND CHAIN"))
+		return tables, s.alterPublication(ctx, append(sql, "ROLLBACK AND CHAIN"))
 	}
-	return nil
+	return tables, nil
 }
 
 // checkContinuity keeps setup from papering over a gap.
@@ -219,7 +220,7 @@ func (s *Source) checkContinuity(ctx context.Context, c capture) error {
 }
 
 // checkEvents fails on a setting that cannot be applied to the tables.
-func (s *Source) checkEvents(ctx context.Context, p *plan, c *capture, out *poller.Output) error {
+func (s *Source) checkEvents(ctx context.Context, p *plan, c *capture, out *poller.Output) ([]poller.Table, error) {
 	for _, table := range p.catalog.Tables {
 		table.Warn(out.Warn)
 		if table.Partitioned {

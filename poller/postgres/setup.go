@@ -101,7 +101,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 }
 
 func (s *Source) silentEncoder(database string) *envelope.Encoder {
-	return pg.NewEncoder(s.settings, database, &poller.Output{Warn: func(string) {}}, "")
+	return pg.NewEncoder(s.settings, database, poller.Discard(), "")
 }
 
 // captured lists the wanted tables under their present names, and keeps what is known of earlier ones.

@@ -50,8 +50,8 @@ type Job struct {
 type Table interface {
 	// Order names the key that its ranges are in.
 	Order() string
-	// Key names the columns whose values its ranges hold.
-	Key() []string
+	// HiddenKey names a column of that key which a rule hides, or is empty. Ranges hold the key's values.
+	HiddenKey() string
 	// Extent covers the rows that exist now. It is nil if there are none.
 	Extent(ctx context.Context) (*state.Range, error)
 	// Sample returns keys that divide a range into parts of about one size, and the rows

@@ -56,8 +56,6 @@ type chunk struct {
 	began  time.Time
 	answer answer
 	cipher state.Cipher
-	// hidden names the table's columns that a rule hides.
-	hidden []string
 }
 
 // left is by the wall clock, which goes on while a machine is frozen, and by the holder's word.
@@ -109,9 +107,6 @@ func (c *chunk) run(ctx context.Context) error {
 	job.Table, _ = current.Table(current.Snapshots[i].Table)
 	publisher := poller.NewPublisher(c.Stream, c.admit)
 	job.Output = &poller.Output{Sink: publisher, SaveShape: poller.ShapeSaver(c.Store, c.Settings.Name), Overflow: c.Overflow, Warn: c.warn}
-	if !c.cipher.Enabled() && c.Settings.HasRules() {
-		job.Output.Compiled = func(table poller.Table) { c.hidden = table.Hidden(&c.Settings.Format) }
-	}
 	publisher.ShareLane()
 	publisher.Limit(float64(c.task.EventsPerSecond), float64(c.task.BytesPerSecond))
 
@@ -141,8 +136,8 @@ func (c *chunk) work(ctx context.Context, job Job, tracker *keyTracker) error {
 		return err
 	}
 	defer table.Close()
-	if i := slices.IndexFunc(table.Key(), func(name string) bool { return slices.Contains(c.hidden, name) }); i >= 0 {
-		return fmt.Errorf("it is read in the order of the hidden column %q, whose values the state would hold: %s", table.Key()[i], saltFix)
+	if column := table.HiddenKey(); column != "" && !c.cipher.Enabled() {
+		return fmt.Errorf("it is read in the order of the hidden column %q, whose values the state would hold: %s", column, saltFix)
 	}
 	r, planning := &state.Range{}, c.task.Range == nil
 	if planning {

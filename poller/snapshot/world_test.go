@@ -266,9 +266,9 @@ func (t table) query(r state.Range) (rows []event) {
 	return rows
 }
 
-func (table) Order() string { return "key" }
-func (table) Key() []string { return nil }
-func (table) Close()        {}
+func (table) Order() string     { return "key" }
+func (table) HiddenKey() string { return "" }
+func (table) Close()            {}
 
 func (t table) Extent(context.Context) (*state.Range, error) {
 	rows := t.query(state.Range{Through: text(9999)})

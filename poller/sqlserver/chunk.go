@@ -29,7 +29,8 @@ type chunkedTable struct {
 	reached  lsn
 
 	// order is empty for a table without a usable key, which is read in one query.
-	order []orderColumn
+	order     []orderColumn
+	hiddenKey string
 	// selectList has the layout's columns, and then the order's.
 	selectList string
 	encoder    *envelope.Encoder
@@ -44,10 +45,10 @@ type orderColumn struct {
 	write      values.SQLServerWriter
 }
 
-func (t *chunkedTable) arrange(l *layout) error {
+func (t *chunkedTable) arrange(l *layout, d *envelope.Definition) error {
 	t.layout = l
 	present := t.catalogTable.columns
-	var list []string
+	var list, key []string
 	for _, col := range l.columns {
 		if i := numbered(present, col.number); i >= 0 {
 			list = append(list, present[i].selector())
@@ -58,22 +59,17 @@ func (t *chunkedTable) arrange(l *layout) error {
 	// A masked key would come back as its mask, and a sql_variant without its type.
 	for _, k := range t.catalogTable.key(func(c column) bool { return c.Name != "sql_variant" && !c.obscured }) {
 		col := present[numbered(present, k.number)]
-		t.order, list = append(t.order, orderColumn{col, k.descending, col.Writer()}), append(list, col.selector())
+		t.order, list, key = append(t.order, orderColumn{col, k.descending, col.Writer()}), append(list, col.selector()), append(key, col.name)
 	}
-	t.selectList = strings.Join(list, ", ")
+	t.selectList, t.hiddenKey = strings.Join(list, ", "), t.encoder.FirstHidden(l.table, d, key)
 	if len(t.order) == 0 && t.estimate > int64(t.settings.ChunkRows) {
 		return fmt.Errorf("%s has more rows than ROWFERRY_CHUNK_ROWS, and no key to read it in chunks by: give it a unique index on NOT NULL columns, or raise that setting and ROWFERRY_SNAPSHOT_WINDOW", t.name)
 	}
 	return nil
 }
 
-// Key implements snapshot.Table.
-func (t *chunkedTable) Key() (names []string) {
-	for _, c := range t.order {
-		names = append(names, c.name)
-	}
-	return names
-}
+// HiddenKey implements snapshot.Table.
+func (t *chunkedTable) HiddenKey() string { return t.hiddenKey }
 
 // Order implements snapshot.Table.
 func (t *chunkedTable) Order() string {

@@ -183,14 +183,14 @@ func (s *Source) diagnoseTables(ctx context.Context, st *status, c *capture, see
 }
 
 // CheckEvents implements poller.Inspector.
-func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint, out *poller.Output) error {
+func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]poller.Table, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	p, err := s.plan(ctx, c)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return p.checkEvents(ctx, c, out)
+	return p.checkEvents(c, poller.Discard())
 }

@@ -19,9 +19,9 @@ type layout struct {
 	table   *envelope.Table
 }
 
-func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *boundTable, name settings.TableName, now *catalogTable, captured []column) (*layout, error) {
+func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *boundTable, name settings.TableName, now *catalogTable, captured []column) (*layout, *envelope.Definition, error) {
 	if len(captured) == 0 || len(now.columns) == 0 {
-		return nil, fmt.Errorf("the server lists no columns for %s: check that the table exists, and that the database user has SELECT on it", t)
+		return nil, nil, fmt.Errorf("the server lists no columns for %s: check that the table exists, and that the database user has SELECT on it", t)
 	}
 	modes := values.Modes{Decimal: s.DecimalHandlingMode, Time: s.TimePrecisionMode, Binary: s.BinaryHandlingMode, Placeholder: s.UnavailableValuePlaceholder}
 	l, d := &layout{}, envelope.Definition{Name: name, Aliases: []settings.TableName{t.TableName}}
@@ -52,7 +52,7 @@ func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *bo
 	}
 	var err error
 	l.table, err = encoder.Compile(d)
-	return l, err
+	return l, &d, err
 }
 
 // checkRules fails if a column rule matches nothing. It also remembers which columns the

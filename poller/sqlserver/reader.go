@@ -276,7 +276,7 @@ func (r *reader) defineFeeds(ctx context.Context, st *status, feeds []*feed) (er
 		if f.layout = r.compiled[made]; f.layout != nil {
 			continue
 		}
-		if f.layout, err = r.compile(r.settings, r.encoder, f.bound, now.TableName, cat[ids[i]], captured[i]); err != nil {
+		if f.layout, _, err = r.compile(r.settings, r.encoder, f.bound, now.TableName, cat[ids[i]], captured[i]); err != nil {
 			return err
 		}
 		if r.compiled[made] = f.layout; f.instance == now.newest() {

@@ -25,35 +25,36 @@ func (s *Source) BeginAt(commit string) error {
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	p, err := s.plan(ctx, c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if c.hasLog() {
 		if s.firstLSN.known() {
-			return settings.Errorf("the pipeline already has a checkpoint: leave out --from-lsn, or run `rowferry teardown` first")
+			return nil, settings.Errorf("the pipeline already has a checkpoint: leave out --from-lsn, or run `rowferry teardown` first")
 		}
 		if err := c.reconcile(ctx, &s.admin, p.status, s.settings); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if s.firstLSN.known() {
 		if err := p.checkReach(s.firstLSN); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if p.replica && len(p.statements()) > 0 {
-		return errors.New("capture cannot be enabled on a read-only replica: set ROWFERRY_ADMIN_SOURCE to the primary")
+		return nil, errors.New("capture cannot be enabled on a read-only replica: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
-	if err := cmp.Or(p.checkEvents(ctx, c, out), fits(p.expected(c)), p.checkRights(ctx, &s.admin)); err != nil {
-		return err
+	tables, err := p.checkEvents(c, out)
+	if err := cmp.Or(err, fits(p.expected(c)), p.checkRights(ctx, &s.admin)); err != nil {
+		return nil, err
 	}
-	return p.advise(ctx, &s.admin, out.Warn)
+	return tables, p.advise(ctx, &s.admin, out.Warn)
 }
 
 // expected is a checkpoint of about the size of Setup's.
@@ -87,22 +88,24 @@ func (p *plan) checkRights(ctx context.Context, db *session) error {
 }
 
 // checkEvents fails on a setting that cannot be applied to the tables.
-func (p *plan) checkEvents(ctx context.Context, c *capture, out *poller.Output) error {
+func (p *plan) checkEvents(c *capture, out *poller.Output) (tables []poller.Table, _ error) {
 	trial, encoder := &capture{details: c.details}, newEncoder(p.settings, p.database, out, "")
 	for _, table := range p.wanted {
 		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}})
 	}
 	if err := trial.checkRules(p.status, p.catalog, encoder); err != nil {
-		return err
+		return tables, err
 	}
 	for _, t := range trial.tables {
 		// There may be no instance yet, so the table's own columns stand for the captured ones.
 		now := p.catalog[t.ID]
-		if _, err := trial.compile(p.settings, encoder, &t, t.TableName, now, slices.Clone(now.columns)); err != nil {
-			return err
+		l, d, err := trial.compile(p.settings, encoder, &t, t.TableName, now, slices.Clone(now.columns))
+		if err != nil {
+			return tables, err
 		}
+		tables = append(tables, l.table.Outline(d))
 	}
-	return nil
+	return tables, nil
 }
 
 // Setup implements poller.Provisioner. Enabling a table waits for the transactions that have
@@ -146,7 +149,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 		tables = append(tables, *bound)
 	}
 	c.tables = tables
-	if err := c.checkRules(p.status, p.catalog, newEncoder(s.settings, p.database, &poller.Output{Warn: func(string) {}}, "")); err != nil {
+	if err := c.checkRules(p.status, p.catalog, newEncoder(s.settings, p.database, poller.Discard(), "")); err != nil {
 		return saved, err
 	}
 	return c.checkpoint(), nil

@@ -96,16 +96,11 @@ func (s *Source) describe(ctx context.Context, saved state.Checkpoint, table sta
 	}
 	t.name, t.reached, t.encoder = now.TableName, st.newest.LSN, newEncoder(s.settings, st.database, out, "")
 	t.superseded = in != now.newest()
-	for _, name := range c.Hidden[table.ID] {
-		if !t.encoder.Hides(name) {
-			return nil, fmt.Errorf("the poll function hides the column %s, and this worker would not: give every function the same column rules", name)
-		}
-	}
-	l, err := c.compile(s.settings, t.encoder, bound, now.TableName, t.catalogTable, captured)
+	l, d, err := c.compile(s.settings, t.encoder, bound, now.TableName, t.catalogTable, captured)
 	if err != nil {
 		return nil, err
 	}
-	if err := t.arrange(l); err != nil {
+	if err := t.arrange(l, d); err != nil {
 		return nil, err
 	}
 	return t, t.checkUnmasked(ctx)
@@ -137,7 +132,7 @@ func selfContained(condition string) bool {
 
 // CheckSnapshot implements snapshot.Source.
 func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, table state.Table, where string) error {
-	t, err := s.describe(ctx, saved, table, &poller.Output{Warn: func(string) {}}, where)
+	t, err := s.describe(ctx, saved, table, poller.Discard(), where)
 	if errors.Is(err, errReplicaBehind) {
 		return nil
 	} else if err != nil {

@@ -81,21 +81,21 @@ func (s *Source) diagnoseLog(c *capture, log *logState) []poller.Finding {
 }
 
 // CheckEvents implements poller.Inspector.
-func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint, out *poller.Output) error {
+func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]poller.Table, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	l, err := s.db.list(ctx, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	wanted, err := l.want(s.settings, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.tables = captured(wanted, c.tables, &logState{})
-	return s.db.checkEvents(ctx, c, l, out)
+	return s.db.checkEvents(ctx, c, l, poller.Discard())
 }
 
 func (s *Source) diagnoseTriggers(c *capture, l *listing, log *logState, wanted pg.Wanted) (findings []poller.Finding) {

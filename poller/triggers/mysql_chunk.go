@@ -31,9 +31,9 @@ type mysqlChunks struct {
 	catalog *mysqlCatalog
 	table   *mysqlTable
 	// layout has the columns that the table's changes have, so that a row looks the same either way.
-	layout    mysqlLayout
-	key       mysqlKey
-	condition string
+	layout               mysqlLayout
+	key                  mysqlKey
+	condition, hiddenKey string
 
 	encoder  *envelope.Encoder
 	compiled *envelope.Table
@@ -78,9 +78,11 @@ func (m *mysqlEngine) openChunks(ctx context.Context, captured state.Table, wher
 		t.condition = " AND (" + where + "\n)"
 	}
 	t.encoder = m.newEncoder(t.catalog.database, out, "")
-	if t.compiled, err = t.encoder.Compile(t.catalog.define(s, captured, &t.layout)); err != nil {
+	definition := t.catalog.define(s, captured, &t.layout)
+	if t.compiled, err = t.encoder.Compile(definition); err != nil {
 		return nil, err
 	}
+	t.hiddenKey = t.encoder.FirstHidden(t.compiled, &definition, t.table.Key)
 	return t, nil
 }
 
@@ -96,7 +98,7 @@ func (l *mysqlLayout) needed(compiled *envelope.Table) string {
 }
 
 func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *capture, table state.Table, where string) error {
-	t, err := m.openChunks(ctx, table, where, &poller.Output{Warn: func(string) {}})
+	t, err := m.openChunks(ctx, table, where, poller.Discard())
 	if err != nil {
 		return err
 	}
@@ -112,13 +114,9 @@ func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *capture, table state
 	return err
 }
 
-func (m *mysqlEngine) openSnapshot(ctx context.Context, c *capture, job snapshot.Job) (snapshot.Table, error) {
+func (m *mysqlEngine) openSnapshot(ctx context.Context, _ *capture, job snapshot.Job) (snapshot.Table, error) {
 	t, err := m.openChunks(ctx, job.Table, job.Where, job.Output)
 	if err != nil {
-		return nil, err
-	}
-	if err := pg.CheckHidden(c.Hidden[job.Table.ID], t.encoder); err != nil {
-		t.Close()
 		return nil, err
 	}
 	t.change = envelope.Change{Op: envelope.Read, Position: []byte(job.Position), After: make([]envelope.Value, len(t.layout.Columns)), Details: newMySQLDetails()}
@@ -141,6 +139,9 @@ func (t *mysqlChunks) texts(ctx context.Context, query string) ([][]string, erro
 
 // Close implements snapshot.Table.
 func (t *mysqlChunks) Close() { t.db.close() }
+
+// HiddenKey implements snapshot.Table.
+func (t *mysqlChunks) HiddenKey() string { return t.hiddenKey }
 
 // Order implements snapshot.Table.
 func (t *mysqlChunks) Order() string { return orderOf(t.table) }

@@ -59,7 +59,7 @@ func (m *mysqlEngine) describe(_ context.Context, c *capture, encoder *envelope.
 	return changed, nil
 }
 
-// checkRules notes the hidden columns, by which a snapshot worker finds that it lacks a rule.
+// checkRules notes the hidden columns, which the checkpoint keeps.
 func (cat *mysqlCatalog) checkRules(c *capture, encoder *envelope.Encoder) error {
 	var present, former []string
 	c.Hidden = map[string]map[int]string{}

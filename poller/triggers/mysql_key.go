@@ -76,6 +76,3 @@ func (k mysqlKey) compare(key []string, strict, last string) string {
 	}
 	return fmt.Sprintf("(%s %s %s OR %[1]s = %[3]s AND %s)", name, strict, value, k[1:].compare(key[1:], strict, last))
 }
-
-// Key implements snapshot.Table.
-func (t *mysqlChunks) Key() []string { return t.table.Key }

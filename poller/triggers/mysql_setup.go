@@ -226,23 +226,25 @@ func (m *mysqlEngine) script(_ context.Context, p *plan) (string, error) {
 	return script + "DELIMITER ;\n", nil
 }
 
-func (m *mysqlEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) error {
+func (m *mysqlEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) (tables []poller.Table, _ error) {
 	cat, encoder := l.mysql, m.newEncoder(l.Database, out, "")
 	if err := cat.checkRules(c, encoder); err != nil {
-		return err
+		return tables, err
 	}
 	var names []settings.TableName
 	for _, captured := range c.tables {
 		table := cat.tables[captured.ID]
 		if err := cat.checkStillHidden(table, encoder); err != nil {
-			return err
+			return tables, err
 		}
-		if _, err := encoder.Compile(cat.define(m.settings, captured, &table.mysqlLayout)); err != nil {
-			return err
+		definition := cat.define(m.settings, captured, &table.mysqlLayout)
+		compiled, err := encoder.Compile(definition)
+		if err != nil {
+			return tables, err
 		}
-		names = append(names, captured.TableName)
+		names, tables = append(names, captured.TableName), append(tables, compiled.Outline(&definition))
 	}
-	return encoder.CheckTableLists(names)
+	return tables, encoder.CheckTableLists(names)
 }
 
 // checkStillHidden fails if new triggers could publish a hidden column under another name.
@@ -277,7 +279,7 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*pg.List
 	if findings, err = m.examineAccess(ctx, account, tables); err != nil {
 		return nil, err
 	}
-	encoder := m.newEncoder(l.Database, &poller.Output{Warn: func(string) {}}, "")
+	encoder := m.newEncoder(l.Database, poller.Discard(), "")
 	var unreadable, grants []string
 	for _, listed := range tables {
 		table, name := l.mysql.tables[listed.ID], backquoted(listed.Name)

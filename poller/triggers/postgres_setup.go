@@ -62,10 +62,10 @@ func (p *postgresEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 
 var errTwoDatabases = settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
 
-func (p *postgresEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) error {
+func (p *postgresEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) ([]poller.Table, error) {
 	catalog, err := pg.LoadCatalog(ctx, &p.main, "", pg.TableIDs(c.tables))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, table := range catalog.Tables {
 		table.Unidentified, table.OddPartitions = nil, nil // Triggers need no replica identity.

@@ -23,7 +23,7 @@ type installer interface {
 	// listAsAdmin comes before any of the methods below.
 	listAsAdmin(ctx context.Context) (*listing, error)
 	// checkEvents fails if the settings cannot be applied to the tables, once those have their triggers.
-	checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) error
+	checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) ([]poller.Table, error)
 	// examine finds what the poller's rights lack, and what triggers cannot see of the tables.
 	examine(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
 	// logGrants give the poller its rights on the log.
@@ -156,27 +156,27 @@ func (s *Source) checkContinuity(ctx context.Context, c *capture, log *logState)
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	log, err := s.db.state(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if c.hasLog() {
 		if err := s.checkContinuity(ctx, c, log); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	p, err := s.plan(ctx, false)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	findings, err := s.db.examine(ctx, p.listing, p.wanted.Tables)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var problems []error
 	for _, f := range findings {
@@ -187,7 +187,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		}
 	}
 	if problems != nil {
-		return errors.Join(problems...)
+		return nil, errors.Join(problems...)
 	}
 	p.WarnOfExcludedPartitions(s.settings, p.wanted, out.Warn)
 	for _, warning := range p.warnings {
@@ -199,14 +199,15 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		}
 	}
 	c.tables = captured(p.wanted, c.tables, log)
-	if err := s.db.checkEvents(ctx, c, p.listing, out); err != nil {
-		return err
+	tables, err := s.db.checkEvents(ctx, c, p.listing, out)
+	if err != nil {
+		return nil, err
 	}
 	c.padForTriggers(p.mysql != nil)
 	if err := fits(c.checkpoint()); err != nil {
-		return err
+		return nil, err
 	}
-	return s.db.checkRights(ctx, p)
+	return tables, s.db.checkRights(ctx, p)
 }
 
 // Setup implements poller.Provisioner. If a DBA has run the script, it needs only the poller's rights.
@@ -250,7 +251,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 		c.start(log, epoch, s.settings)
 	}
 	c.tables = captured(wanted, c.tables, log)
-	if _, err := s.db.describe(ctx, c, s.db.newEncoder(log.Database, &poller.Output{Warn: func(string) {}}, "")); err != nil {
+	if _, err := s.db.describe(ctx, c, s.db.newEncoder(log.Database, poller.Discard(), "")); err != nil {
 		return saved, err
 	}
 	return c.checkpoint(), nil

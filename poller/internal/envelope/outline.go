@@ -1,12 +1,14 @@
 package envelope
 
 import (
+	"slices"
+
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// outline gives the names by which settings match the table and its columns.
-func (t *Table) outline(d *Definition) poller.Table {
+// Outline gives the names by which settings match the table and its columns. It takes what the table was compiled from.
+func (t *Table) Outline(d *Definition) poller.Table {
 	table := poller.Table{Names: append([]settings.TableName{d.Name}, d.Aliases...)}
 	if !t.Routed() {
 		table.Topic = t.Topic
@@ -15,4 +17,13 @@ func (t *Table) outline(d *Definition) poller.Table {
 		table.Columns = append(table.Columns, poller.Column{Name: c.Name, Number: c.Number, Qualified: append([]string{Qualify(d.Name, c.Name)}, c.Aliases...)})
 	}
 	return table
+}
+
+// FirstHidden returns the first of these columns of a compiled table that a rule hides, or "".
+func (e *Encoder) FirstHidden(t *Table, d *Definition, columns []string) string {
+	hidden := t.Outline(d).Hidden(&e.settings.Format)
+	if i := slices.IndexFunc(columns, func(name string) bool { return slices.Contains(hidden, name) }); i >= 0 {
+		return columns[i]
+	}
+	return ""
 }

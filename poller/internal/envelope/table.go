@@ -130,9 +130,6 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 			fields[i].schema = nil
 		}
 	}
-	if err == nil && e.out.Compiled != nil {
-		e.out.Compiled(t.outline(&d))
-	}
 	return t, err
 }
 

@@ -32,9 +32,10 @@ type chunkedTable struct {
 	// places holds where in a change each of the former goes.
 	places []int
 	// key holds indexes of columns. A table without a usable index is read by block.
-	key     []int
-	byBlock bool
-	schemas []string
+	key       []int
+	byBlock   bool
+	hiddenKey string
+	schemas   []string
 	// condition joins the publication's row filter and the request's.
 	condition string
 
@@ -80,9 +81,6 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 		return nil, fmt.Errorf("the table %s no longer exists", table)
 	}
 	t.encoder = NewEncoder(s.Settings, t.database, out, "")
-	if err := CheckHidden(s.Hidden[t.ID], t.encoder); err != nil {
-		return nil, err
-	}
 	definition := s.DefinePresent(s.Settings, t.catalog, t.Table)
 	if t.table, err = t.encoder.Compile(definition); err != nil {
 		return nil, err
@@ -100,10 +98,13 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 		return t, nil
 	}
 	t.schemas = index.Schemas
+	var names []string
 	for _, number := range index.Columns {
 		column := t.Columns[number-1]
 		t.key = append(t.key, t.include(selected{column.Name, number, t.catalog.BaseType(column.TypeID)}))
+		names = append(names, column.Name)
 	}
+	t.hiddenKey = t.encoder.FirstHidden(t.table, &definition, names)
 	return t, nil
 }
 
@@ -156,7 +157,7 @@ func (s Snapshots) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, 
 
 // Check is CheckSnapshot of a snapshot.Source.
 func (s Snapshots) Check(ctx context.Context, table state.Table, where string) error {
-	t, err := s.describe(ctx, table, 0, &poller.Output{Warn: func(string) {}})
+	t, err := s.describe(ctx, table, 0, poller.Discard())
 	if err != nil {
 		return err
 	}
@@ -186,16 +187,6 @@ func (t *chunkedTable) restrict(ctx context.Context, where string) (err error) {
 		}
 	}
 	return err
-}
-
-// CheckHidden fails if this worker lacks a rule by which the lease holder hides one of these columns.
-func CheckHidden(hidden map[int]string, encoder *envelope.Encoder) error {
-	for _, name := range hidden {
-		if !encoder.Hides(name) {
-			return fmt.Errorf("the poll function hides the column %s, and this worker would not: give every function the same column rules", name)
-		}
-	}
-	return nil
 }
 
 // Close implements snapshot.Table.

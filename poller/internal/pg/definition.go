@@ -124,24 +124,24 @@ func TableIDs(tables []state.Table) (ids []string) {
 }
 
 // CheckEvents fails on a setting that cannot be applied to the tables.
-func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Catalog, database string, out *poller.Output) (err error) {
+func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Catalog, database string, out *poller.Output) (tables []poller.Table, err error) {
 	encoder := NewEncoder(s, database, out, "")
 	if c.Hidden, err = c.CheckRules(cat, encoder); err != nil {
-		return err
+		return tables, err
 	}
 	var names []settings.TableName
 	for _, table := range cat.Tables {
 		definition := c.DefinePresent(s, cat, table)
 		compiled, err := encoder.Compile(definition)
 		if err = cmp.Or(err, checkName(table.String())); err != nil {
-			return err
+			return tables, err
 		}
 		for i, column := range definition.Columns {
 			if err := checkName(envelope.Qualify(table.TableName, column.Name)); err != nil && compiled.Reads(i) {
-				return err
+				return tables, err
 			}
 		}
-		names = append(names, table.TableName)
+		names, tables = append(names, table.TableName), append(tables, compiled.Outline(&definition))
 		if !compiled.Keyed() {
 			out.Warn(KeylessWarning(table.TableName))
 		}
@@ -151,5 +151,5 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 			}
 		}
 	}
-	return encoder.CheckTableLists(names)
+	return tables, encoder.CheckTableLists(names)
 }

@@ -28,7 +28,7 @@ func Unreadable(ctx context.Context, db *Session, s *settings.Settings, role, pu
 	if err != nil {
 		return nil, err
 	}
-	encoder := NewEncoder(s, "", &poller.Output{Warn: func(string) {}}, "")
+	encoder := NewEncoder(s, "", poller.Discard(), "")
 	for _, table := range cat.Tables {
 		needed := []int{tupleID.number, tableOID.number}
 		if key := table.chunkKey(); key != nil {

@@ -24,13 +24,8 @@ var (
 	tableOID = selected{"tableoid", -6, 26}
 )
 
-// Key implements snapshot.Table.
-func (t *chunkedTable) Key() (names []string) {
-	for _, i := range t.key {
-		names = append(names, t.columns[i].name)
-	}
-	return names
-}
+// HiddenKey implements snapshot.Table.
+func (t *chunkedTable) HiddenKey() string { return t.hiddenKey }
 
 // within is the condition for a range. Keys are parameters of their own types, so that only the server compares them.
 func (t *chunkedTable) within(r state.Range) Statement {

@@ -1,13 +1,5 @@
-// Package warehouse keeps tables in step with a pipeline's stream, and compares them with the source.
-//
-// Every step can be repeated, and steps can come in any order. A row is written only over one
-// of a lower or the same position, and a deleted row leaves its position behind. What is known
-// of a table is a set of notes that only grow. So a kill, a duplicate, a late event and a
-// second process all end in the same tables, even on an engine without transactions. Only a
-// value that a row inherits is read before it is written: without transactions, two processes
-// agree on it if the row's events first arrive in order.
-//
-// A shape's note is removed only when a column rule has come to hide what it shows, and those values are erased.
+// Package warehouse is the contract with a database that holds copies of a pipeline's tables. Its
+// packages apply and verify keep those in step with the stream, and compare them with the source.
 package warehouse
 
 import (
@@ -24,10 +16,8 @@ const (
 	InheritedColumn = "_rowferry_inherited"
 	DeletedColumn   = "_rowferry_deleted"
 
-	ownPrefix       = "_rowferry_"
-	keyColumn       = "_rowferry_key"
-	opColumn        = "_rowferry_op"
-	committedColumn = "_rowferry_committed_at"
+	// OwnPrefix starts the name of every such column.
+	OwnPrefix = "_rowferry_"
 )
 
 // Engine is one connection to a warehouse. One goroutine uses it at a time. Its errors quote no value.
@@ -98,8 +88,8 @@ type Column struct {
 	// Erased says that it has been emptied, and may have been left as text until a shape gave it this type.
 	Erased bool
 
-	// logical is its type before the engine fitted it.
-	logical Type
+	// Logical is its type before Fit. An engine has no use for it.
+	Logical Type
 }
 
 // Row is one version of a row.
@@ -150,7 +140,7 @@ type Erasure struct {
 }
 
 // ErasedKeyPrefix starts the key of a row whose own was erased.
-const ErasedKeyPrefix = ownPrefix + "erased_"
+const ErasedKeyPrefix = OwnPrefix + "erased_"
 
 // Replaced returns the columns that take the new key of a row that is kept.
 func (e Erasure) Replaced(t *Table) (columns []Column) {
@@ -184,10 +174,10 @@ func (e *RefusedError) Error() string {
 	return fmt.Sprintf("the warehouse refuses the value of the column %q: %s", e.Column, e.Reason)
 }
 
-// StopError is a failure that trying again does not cure.
+// StopError is a failure that trying again does not fix.
 type StopError struct{ error }
 
 func (e *StopError) Unwrap() error { return e.error }
 
-// Stopf returns a *StopError. The message should name the cure.
+// Stopf returns a *StopError. The message should name the fix.
 func Stopf(format string, args ...any) error { return &StopError{fmt.Errorf(format, args...)} }

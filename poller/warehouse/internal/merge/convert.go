@@ -1,4 +1,4 @@
-package warehouse
+package merge
 
 import (
 	"bytes"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller/internal/jsonscan"
 	"github.com/rowferry/rowferry/poller/internal/values"
+	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
 // converter adds the text for an event's value, which is not null, and reports whether that was of its type.
@@ -42,10 +43,10 @@ func parseDeclaration(text string) (d declaration) {
 }
 
 // interpret goes by a value's schema, and where a mode leaves that a mere string, by the source's type.
-func interpret(schema *values.Schema, d declaration) (Type, converter) {
+func interpret(schema *values.Schema, d declaration) (warehouse.Type, converter) {
 	logical := schema.Name[strings.LastIndexByte(schema.Name, '.')+1:]
 	if kind, convert := temporal(logical); convert != nil {
-		return Type{Kind: kind}, convert
+		return warehouse.Type{Kind: kind}, convert
 	}
 	switch {
 	case logical == "Decimal":
@@ -56,20 +57,20 @@ func interpret(schema *values.Schema, d declaration) (Type, converter) {
 		}
 		return d.decimal(), unscaled(d.scale)
 	case logical == "VariableScaleDecimal":
-		return Type{Kind: Decimal}, variableScale
+		return warehouse.Type{Kind: warehouse.Decimal}, variableScale
 	case logical == "Bits":
 		length, _ := strconv.Atoi(schema.Parameters["length"])
-		return Type{Kind: Bits}, bits(length)
+		return warehouse.Type{Kind: warehouse.Bits}, bits(length)
 	case logical == "Uuid", d.name == "uniqueidentifier":
-		return Type{Kind: UUID}, quoted(func(dst, text []byte) ([]byte, bool) {
+		return warehouse.Type{Kind: warehouse.UUID}, quoted(func(dst, text []byte) ([]byte, bool) {
 			return append(dst, bytes.ToLower(text)...), len(text) == len("00000000-0000-0000-0000-000000000000")
 		})
 	case logical == "Json" && d.name == "jsonb":
-		return Type{Kind: JSONB}, plainText
+		return warehouse.Type{Kind: warehouse.JSONB}, plainText
 	case logical == "Json":
-		return Type{Kind: JSON}, plainText
+		return warehouse.Type{Kind: warehouse.JSON}, plainText
 	case schema.Type == "bytes", d.encoding != "":
-		return Type{Kind: Bytes}, encodedBytes(d.encoding)
+		return warehouse.Type{Kind: warehouse.Bytes}, encodedBytes(d.encoding)
 	case schema.Type == "string" && slices.Contains([]string{"numeric", "decimal", "money", "smallmoney"}, d.name):
 		return d.decimal(), quoted(decimalText)
 	case schema.Type == "array" && schema.Items != nil:
@@ -79,34 +80,34 @@ func interpret(schema *values.Schema, d declaration) (Type, converter) {
 	}
 	switch schema.Type {
 	case "string":
-		return Type{Kind: Text}, plainText
+		return warehouse.Type{Kind: warehouse.Text}, plainText
 	case "boolean":
-		return Type{Kind: Bool}, func(dst, value []byte) ([]byte, bool) {
+		return warehouse.Type{Kind: warehouse.Bool}, func(dst, value []byte) ([]byte, bool) {
 			return append(dst, value...), string(value) == "true" || string(value) == "false"
 		}
 	case "int8", "int16":
-		return Type{Kind: Int16}, integer(16)
+		return warehouse.Type{Kind: warehouse.Int16}, integer(16)
 	case "int32":
-		return Type{Kind: Int32}, integer(32)
+		return warehouse.Type{Kind: warehouse.Int32}, integer(32)
 	case "int64":
-		return Type{Kind: Int64}, integer(64)
+		return warehouse.Type{Kind: warehouse.Int64}, integer(64)
 	case "float":
-		return Type{Kind: Float32}, float
+		return warehouse.Type{Kind: warehouse.Float32}, float
 	case "double":
-		return Type{Kind: Float64}, float
+		return warehouse.Type{Kind: warehouse.Float64}, float
 	}
-	return Type{Kind: JSON}, wholeJSON
+	return warehouse.Type{Kind: warehouse.JSON}, wholeJSON
 }
 
-func (d declaration) decimal() Type {
+func (d declaration) decimal() warehouse.Type {
 	switch d.name {
 	case "money", "smallmoney":
 		scale := max(4, d.moneyScale)
-		return decimalType(19+scale, scale)
+		return warehouse.DecimalType(19+scale, scale)
 	case "bigint":
 		return unsignedType // Only an unsigned one is no integer.
 	}
-	return decimalType(d.precision, d.scale)
+	return warehouse.DecimalType(d.precision, d.scale)
 }
 
 func quoted(convert converter) converter {

@@ -1,4 +1,5 @@
-package warehouse
+// Package verify compares a warehouse with its source while both change, and repairs the rows that differ.
+package verify
 
 import (
 	"context"
@@ -12,6 +13,8 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/snapshot"
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -19,7 +22,7 @@ import (
 type Verifier struct {
 	Settings *settings.Settings
 	Log      *slog.Logger
-	Engine   Engine
+	Engine   warehouse.Engine
 	Store    poller.Store
 	Source   snapshot.Source
 
@@ -57,48 +60,63 @@ type Verified struct {
 
 // Verify compares table after table. A difference is no error.
 func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
-	w := &warnings{log: v.Log, all: []string{}}
+	w := merge.NewWarnings(v.Log)
 	result.Tables = []string{}
-	defer func() { result.Warnings = w.all }()
+	defer func() { result.Warnings = w.All }()
 	current, err := statestore.New(v.Store, v.Settings.Name).Load(ctx)
 	if err != nil {
 		return result, err
 	}
 	tables, err := v.choose(&current)
-	rules := newRules(v.Settings, &current)
-	if err == nil && v.Repair {
-		if !rules.recorded {
-			return result, settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
-		}
-		err = v.Engine.Prepare(ctx)
+	if err != nil {
+		return result, err
 	}
-	newComparison := func() *comparison {
-		c := &comparison{Verifier: v, catalog: newCatalog(v.Settings, v.Engine, v.Store, w.warn), result: &result}
-		c.rules = rules
-		return c
+	whole := comparison{Verifier: v, Catalog: merge.NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result}
+	if recorded := whole.UseRules(&current); v.Repair && !recorded {
+		err = settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
+	} else if v.Repair {
+		err = v.Engine.Prepare(ctx)
 	}
 	var unerased []settings.TableName
 	if err == nil {
-		unerased, err = newComparison().auditNotes(ctx)
+		unerased, err = whole.reportHidden(ctx)
 	}
 	for i := 0; i < len(tables) && err == nil; i++ {
 		if slices.Contains(unerased, tables[i].TableName) {
-			w.warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
+			w.Warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
 			continue
 		}
 		if current.Snapshot(tables[i].ID) != nil {
-			w.warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
+			w.Warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
 		}
-		c := newComparison()
-		c.source = newSourceTable(v, current.Checkpoint, tables[i], w.warn)
+		c := comparison{Verifier: v, Catalog: merge.NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result, source: newSourceTable(v, current.Checkpoint, tables[i], w.Warn)}
+		c.UseRules(&current)
 		if err = c.run(ctx); errors.Is(err, errFilled) {
 			err = c.run(ctx)
 		}
 		if err == nil {
-			result.Tables = append(result.Tables, c.t.source.String())
+			result.Tables = append(result.Tables, c.t.Source.String())
 		}
 	}
 	return result, err
+}
+
+// reportHidden is for the tables and parked messages that apply has not yet erased hidden values from.
+// It returns the tables that are still so, whose rows cannot be compared.
+func (c *comparison) reportHidden(ctx context.Context) (unerased []settings.TableName, _ error) {
+	err := c.AuditNotes(ctx, c.Tables, c.Repair, func(source settings.TableName, columns []string) {
+		if c.report(Difference{Table: source.String(), Kind: "hidden", Columns: columns, Repaired: c.Repair}); !c.Repair {
+			unerased = append(unerased, source)
+		}
+	})
+	if err != nil || !c.Tables.Empty() {
+		return unerased, err
+	}
+	found, err := c.ReviewParked(ctx, c.Repair)
+	if found && err == nil {
+		c.report(Difference{Kind: "hidden_in_parked", Repaired: c.Repair})
+	}
+	return unerased, err
 }
 
 func (v *Verifier) choose(current *state.State) ([]state.Table, error) {

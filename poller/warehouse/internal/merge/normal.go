@@ -1,4 +1,4 @@
-package warehouse
+package merge
 
 import (
 	"bytes"
@@ -6,47 +6,49 @@ import (
 	"time"
 
 	"github.com/shopspring/decimal"
+
+	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
-// appendNormal adds the one text of all that mean the same value, so that keys and rows compare bytewise.
-func (c *Column) appendNormal(dst, text []byte) []byte {
+// appendNormalValue adds the one text of all that mean the same value, so that keys and rows compare bytewise.
+func appendNormalValue(dst []byte, c *warehouse.Column, text []byte) []byte {
 	switch {
 	case c.Type.Array:
-		return appendNormalArray(dst, c.logical.Kind, text)
-	case c.logical.Array:
+		return appendNormalArray(dst, c.Logical.Kind, text)
+	case c.Logical.Array:
 		return append(dst, text...)
 	}
-	return appendNormal(dst, c.logical.Kind, text)
+	return appendNormal(dst, c.Logical.Kind, text)
 }
 
-func appendNormal(dst []byte, kind Kind, text []byte) []byte {
+func appendNormal(dst []byte, kind warehouse.Kind, text []byte) []byte {
 	switch kind {
-	case Bool:
+	case warehouse.Bool:
 		return append(dst, text[:min(1, len(text))]...)
-	case Decimal:
+	case warehouse.Decimal:
 		if bytes.IndexByte(text, '.') >= 0 {
 			text = trimFraction(text)
 		}
-	case Float32, Float64:
-		size := 32 << (kind - Float32)
+	case warehouse.Float32, warehouse.Float64:
+		size := 32 << (kind - warehouse.Float32)
 		if number, err := strconv.ParseFloat(string(text), size); err == nil {
 			if number == 0 {
 				return append(dst, '0') // Of either sign.
 			}
 			return strconv.AppendFloat(dst, number, 'g', -1, size)
 		}
-	case Date, Timestamp, TimestampTZ, Time, TimeTZ:
+	case warehouse.Date, warehouse.Timestamp, warehouse.TimestampTZ, warehouse.Time, warehouse.TimeTZ:
 		text, beforeChrist := bytes.CutSuffix(text, []byte(" BC"))
 		dst = append(dst, bytes.TrimSuffix(toMicros(bytes.TrimSuffix(text, []byte("+00"))), []byte(" 00:00:00"))...)
 		if beforeChrist {
 			dst = append(dst, " BC"...)
 		}
 		return dst
-	case Duration:
+	case warehouse.Duration:
 		if _, _, micros, ok := parseInterval(text); ok {
 			return clock(time.Microsecond)(dst, micros)
 		}
-	case Interval:
+	case warehouse.Interval:
 		if months, days, micros, ok := parseInterval(text); ok {
 			return appendInterval(dst, months, days, micros)
 		}
@@ -84,7 +86,7 @@ func parseInterval(text []byte) (months, days, micros int64, ok bool) {
 }
 
 // appendNormalArray takes an array's literal, and quotes every element that is not NULL.
-func appendNormalArray(dst []byte, kind Kind, text []byte) []byte {
+func appendNormalArray(dst []byte, kind warehouse.Kind, text []byte) []byte {
 	var element []byte
 	for at := 0; at < len(text); {
 		switch text[at] {

@@ -1,4 +1,4 @@
-package warehouse
+package merge
 
 import (
 	"bytes"
@@ -6,6 +6,8 @@ import (
 	"math"
 	"strconv"
 	"time"
+
+	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
 const (
@@ -14,38 +16,38 @@ const (
 )
 
 // temporal knows the logical types of every time and interval mode. For any other its converter is nil.
-func temporal(logical string) (Kind, converter) {
+func temporal(logical string) (warehouse.Kind, converter) {
 	switch logical {
 	case "IsoDate":
-		return Date, quoted(isoMoment(""))
+		return warehouse.Date, quoted(isoMoment(""))
 	case "Date":
-		return Date, counted(days)
+		return warehouse.Date, counted(days)
 	case "IsoTimestamp":
-		return Timestamp, quoted(isoMoment(""))
+		return warehouse.Timestamp, quoted(isoMoment(""))
 	case "ZonedTimestamp":
-		return TimestampTZ, quoted(isoMoment("+00"))
+		return warehouse.TimestampTZ, quoted(isoMoment("+00"))
 	case "Timestamp":
-		return Timestamp, counted(instant(time.UnixMilli, 9223372036825200, -9223372036832400))
+		return warehouse.Timestamp, counted(instant(time.UnixMilli, 9223372036825200, -9223372036832400))
 	case "MicroTimestamp":
-		return Timestamp, counted(instant(time.UnixMicro, 9223372036825200000, -9223372036832400000))
+		return warehouse.Timestamp, counted(instant(time.UnixMicro, 9223372036825200000, -9223372036832400000))
 	case "NanoTimestamp":
-		return Timestamp, counted(instant(func(n int64) time.Time { return time.Unix(0, n) }, math.MaxInt64, math.MinInt64))
+		return warehouse.Timestamp, counted(instant(func(n int64) time.Time { return time.Unix(0, n) }, math.MaxInt64, math.MinInt64))
 	case "IsoTime":
-		return Time, quoted(isoTime(""))
+		return warehouse.Time, quoted(isoTime(""))
 	case "ZonedTime":
-		return TimeTZ, quoted(isoTime("+00"))
+		return warehouse.TimeTZ, quoted(isoTime("+00"))
 	case "Time":
-		return Time, counted(clock(time.Millisecond))
+		return warehouse.Time, counted(clock(time.Millisecond))
 	case "MicroTime":
-		return Time, counted(clock(time.Microsecond))
+		return warehouse.Time, counted(clock(time.Microsecond))
 	case "NanoTime":
-		return Time, counted(clock(time.Nanosecond))
+		return warehouse.Time, counted(clock(time.Nanosecond))
 	case "Interval":
-		return Interval, plainText
+		return warehouse.Interval, plainText
 	case "MicroDuration":
-		return Interval, counted(func(dst []byte, micros int64) []byte { return appendInterval(dst, 0, 0, micros) })
+		return warehouse.Interval, counted(func(dst []byte, micros int64) []byte { return appendInterval(dst, 0, 0, micros) })
 	}
-	return Text, nil
+	return warehouse.Text, nil
 }
 
 func counted(write func(dst []byte, n int64) []byte) converter {

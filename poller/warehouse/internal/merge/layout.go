@@ -1,4 +1,4 @@
-package warehouse
+package merge
 
 import (
 	"bytes"
@@ -11,13 +11,14 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller/internal/jsonscan"
 	"github.com/rowferry/rowferry/poller/internal/values"
+	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// layout is a shape made ready for reading its rows.
-type layout struct {
+// Layout is a shape made ready for reading its rows.
+type Layout struct {
 	events.Shape
-	name        settings.TableName
+	Source      settings.TableName
 	fingerprint string
 	fields      []field
 }
@@ -27,7 +28,7 @@ type field struct {
 	published
 	// label is its name as JSON.
 	label   []byte
-	logical Type
+	logical warehouse.Type
 	convert converter
 	// unsigned says that it may exceed an Int64, which is its logical type.
 	key, unsigned bool
@@ -35,15 +36,15 @@ type field struct {
 	initial []byte
 }
 
-func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*layout, error) {
-	l := &layout{Shape: shape, name: settings.TableName{Schema: shape.Schema, Name: shape.Table}, fingerprint: shape.Fingerprint()}
+func newLayout(shape events.Shape, s *settings.Settings, engine warehouse.Engine) (*Layout, error) {
+	l := &Layout{Shape: shape, Source: settings.TableName{Schema: shape.Schema, Name: shape.Table}, fingerprint: shape.Fingerprint()}
 	for _, column := range shape.Columns {
 		var schema values.Schema
 		if err := json.Unmarshal(column.Connect, &schema); err != nil {
-			return nil, fmt.Errorf("the shape %s of %s is damaged: %w", l.fingerprint, l.name, err)
+			return nil, fmt.Errorf("the shape %s of %s is damaged: %w", l.fingerprint, l.Source, err)
 		}
-		if strings.HasPrefix(column.Name, ownPrefix) {
-			return nil, Stopf("%s has the column %q, and the warehouse keeps such names for itself: leave it out with ROWFERRY_COLUMN_EXCLUDE_LIST", l.name, column.Name)
+		if strings.HasPrefix(column.Name, warehouse.OwnPrefix) {
+			return nil, warehouse.Stopf("%s has the column %q, and the warehouse keeps such names for itself: leave it out with ROWFERRY_COLUMN_EXCLUDE_LIST", l.Source, column.Name)
 		}
 		f := field{Column: column, published: publishedAs(column, &schema), key: slices.Contains(shape.Key, column.Name)}
 		f.label, _ = json.Marshal(column.Name)
@@ -53,10 +54,10 @@ func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*layout
 		}
 		d.encoding, d.moneyScale = column.Encoding, s.MoneyFractionDigits
 		f.logical, f.convert = interpret(&schema, d)
-		if f.logical.Kind == Time && shape.Connector == "mysql" {
-			f.logical.Kind = Duration
+		if f.logical.Kind == warehouse.Time && shape.Connector == "mysql" {
+			f.logical.Kind = warehouse.Duration
 		}
-		if d.name == "bigint" && f.logical.Kind == Int64 && strings.Contains(column.Type, " unsigned") {
+		if d.name == "bigint" && f.logical.Kind == warehouse.Int64 && strings.Contains(column.Type, " unsigned") {
 			f.unsigned, f.convert = true, unsignedInteger
 		}
 		if shape.Connector == "mysql" {
@@ -65,8 +66,8 @@ func newLayout(shape events.Shape, s *settings.Settings, engine Engine) (*layout
 		switch {
 		case f.logical.Array && !engine.Fit(f.logical, f.key).Array:
 			f.convert = wholeJSON
-		case f.key && f.logical.Kind.within(Timestamp, Time) && d.precision > microDigits:
-			f.logical, f.convert = Type{Kind: Text}, verbatim // Cut to microseconds, two keys could become one.
+		case f.key && f.logical.Kind.Within(warehouse.Timestamp, warehouse.Time) && d.precision > microDigits:
+			f.logical, f.convert = warehouse.Type{Kind: warehouse.Text}, verbatim // Cut to microseconds, two keys could become one.
 		}
 		if !jsonscan.IsNull(column.Default) {
 			if text, ok := f.convert([]byte{}, column.Default); ok {
@@ -91,7 +92,7 @@ const (
 var errMisfit = errors.New("its row does not have the columns of its shape")
 
 // parse converts a row, and lists the fields that hold the placeholder.
-func (l *layout) parse(row []byte, how reading, memory *arena) (texts [][]byte, unavailable []int, err error) {
+func (l *Layout) parse(row []byte, how reading, memory *Arena) (texts [][]byte, unavailable []int, err error) {
 	texts = memory.row(len(l.fields))
 	count, keys := 0, 0
 	whole := jsonscan.Members(row, func(name, value []byte) {
@@ -112,7 +113,7 @@ func (l *layout) parse(row []byte, how reading, memory *arena) (texts [][]byte, 
 			if memory.scratch, ok = f.convert(memory.scratch[:0], value); !ok {
 				err = fmt.Errorf("the value of its column %q is not of the type that its shape gives", f.Name)
 			}
-			if texts[i] = memory.keep(memory.scratch); f.key {
+			if texts[i] = memory.Keep(memory.scratch); f.key {
 				keys++
 			}
 		}

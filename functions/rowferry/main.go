@@ -3,6 +3,7 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 
 	"github.com/rowferry/rowferry/functions/internal/cli"
 	"github.com/rowferry/rowferry/functions/internal/clouds/awscloud"
@@ -14,7 +15,13 @@ import (
 	"github.com/rowferry/rowferry/functions/internal/monitor"
 )
 
+// The heap is mostly buffers and tables' layouts, which live long. Go's default would let garbage double it.
+const gcPercent = 40
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	h := host.New()
 	connect.Add(h)
 	addFiles(h)

@@ -78,6 +78,18 @@ func TestKeysGoWhereJavasPartitionerPutsThem(t *testing.T) {
 			t.Errorf("%q goes to partition %d, want %d", key, got, want)
 		}
 	}
+	for _, c := range []struct {
+		message poller.Message
+		want    int
+	}{
+		{poller.Message{Key: []byte(`{"id":1}`)}, 2},
+		{poller.Message{Key: []byte(`{"schema":{},"payload":{"id":1}}`)}, 91},
+		{poller.Message{Topic: "keyless"}, 0},
+	} {
+		if got := destination.Lane(&c.message); got != c.want {
+			t.Errorf("%q goes to partition %d, want %d", c.message.Key, got, c.want)
+		}
+	}
 }
 
 func TestTheCommandRelaysThroughBrokenConnections(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unsafe"
 )
 
 const (
@@ -17,7 +18,7 @@ const (
 	parallelBufferBytes = 24 << 20
 	sharedBufferBytes   = 3 << 20
 	// entryBytes is what a message costs in memory besides its text.
-	entryBytes = 192
+	entryBytes = int(unsafe.Sizeof(entry{}))
 )
 
 // Publisher sends messages to a Stream in the background, with a bounded buffer, and
@@ -124,7 +125,7 @@ func (p *Publisher) Publish(ctx context.Context, message *Message) (err error) {
 	}
 	to := p.recent
 	size := len(message.Key) + len(message.Value)
-	need := size + len(message.Position)
+	need := size + len(message.JSONKey) + len(message.Position)
 	if to.Size != nil {
 		size = to.Size(message)
 	}
@@ -142,7 +143,7 @@ func (p *Publisher) Publish(ctx context.Context, message *Message) (err error) {
 	e := &b.entries[len(b.entries)-1] // It is filled in place, which spares a copy of it.
 	e.queue, e.size, e.Headers = to.queue, size, slices.Clone(message.Headers)
 	e.Topic, e.Op, e.Table, e.Committed = message.Topic, message.Op, message.Table, message.Committed
-	e.Key, e.Value, e.Position = b.keep(message.Key), b.keep(message.Value), b.keep(message.Position)
+	e.Key, e.JSONKey, e.Value, e.Position = b.keep(message.Key), b.keep(message.JSONKey), b.keep(message.Value), b.keep(message.Position)
 	to.place(e)
 	p.count++
 	return nil

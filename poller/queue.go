@@ -42,10 +42,10 @@ func (d *Destination) place(e *entry) {
 // rowHash leaves the topic out where there is a key, so that a row keeps its lane when
 // its table is renamed. Streams depend on it between releases: it must never change.
 func rowHash(m *Message) uint64 {
-	if m.Key == nil {
-		return xxhash.Sum64String(m.Topic)
+	if key := m.RowKey(); key != nil {
+		return xxhash.Sum64(key)
 	}
-	return xxhash.Sum64(m.Key)
+	return xxhash.Sum64String(m.Topic)
 }
 
 func (q *queue) enqueue(e *entry) {
@@ -133,7 +133,7 @@ func (p *Publisher) HotRow() (topic string, key []byte, found bool) {
 	if hottest == nil || counts[hottest.row] < max(fewest, waiting/2) {
 		return "", nil, false
 	}
-	if key = hottest.Key; key == nil {
+	if key = hottest.RowKey(); key == nil {
 		key = []byte("null")
 	}
 	return hottest.Topic, key, true

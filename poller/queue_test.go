@@ -1,6 +1,11 @@
 package poller
 
-import "testing"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+)
 
 // A row that changed its lane between releases could overtake its own earlier changes.
 func TestARowsLaneNeverChanges(t *testing.T) {
@@ -19,5 +24,25 @@ func TestARowsLaneNeverChanges(t *testing.T) {
 		if (&Destination{Lanes: 1000}).place(&e); e.lane != want {
 			t.Errorf("the key %s has the lane %d, want %d", key, e.lane, want)
 		}
+	}
+}
+
+type laneRecorder struct{ oneLane }
+
+func (*laneRecorder) Destination(context.Context, string) (Destination, error) {
+	return Destination{Lanes: 1000, MaxBatchMessages: 1}, nil
+}
+
+func TestAKeyInAnotherFormatKeepsTheLaneOfItsJSON(t *testing.T) {
+	var got string
+	p := NewPublisher(&laneRecorder{oneLane{answer: func(batch Batch) error {
+		got = fmt.Sprintf("%d %s %s", batch.Lane, batch.Messages[0].Key, batch.Messages[0].RowKey())
+		return nil
+	}}}, func(context.Context) error { return nil })
+	m := &Message{Key: []byte("binary"), JSONKey: []byte(`{"id":1}`)}
+	err := p.Publish(t.Context(), m)
+	clear(m.JSONKey)
+	if err := errors.Join(err, p.Flush(t.Context()), p.Stop(t.Context())); err != nil || got != `691 binary {"id":1}` {
+		t.Errorf("got %q and %v", got, err)
 	}
 }

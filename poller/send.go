@@ -102,7 +102,7 @@ func (p *Publisher) sendAll(r *request, entries []*entry) error {
 		err := p.send(r, entries)
 		sent := len(entries)
 		if entries = p.settle(r.queue, entries, err); len(entries) <= sent/2 {
-			attempt = 0 // Most got through, so the stream is not asking for a slower pace.
+			attempt = 0 // Most got through, so the stream is not asking for a lower rate.
 		}
 		if len(entries) == 0 || p.sendCtx.Err() != nil {
 			return nil //nolint:nilerr // An abandoned request is no failure of the stream.
@@ -122,7 +122,7 @@ func (p *Publisher) sendAll(r *request, entries []*entry) error {
 	}
 }
 
-// isolate answers a refusal that no retry cures. If a message is at fault, it sends them again
+// isolate answers a refusal that no retry fixes. If a message is at fault, it sends them again
 // in halves, in order, until one alone is refused, so that a person can be told which.
 func (p *Publisher) isolate(r *request, refused []*entry, err error) error {
 	switch first := refused[0]; {

@@ -11,8 +11,8 @@ import (
 // Message is one encoded event on its way to a stream.
 type Message struct {
 	Topic string
-	// Key is JSON, or nil when the event has none.
-	Key []byte
+	// Key is nil when the event has none. Only a Key that is not JSON has a JSONKey beside it, for RowKey.
+	Key, JSONKey []byte
 	// Value is JSON on one line, or nil for a tombstone.
 	Value   []byte
 	Headers []Header
@@ -23,6 +23,15 @@ type Message struct {
 	// Table and Committed, in Unix nanoseconds, are those of a row change, for status.
 	Table     *settings.TableName
 	Committed int64
+}
+
+// RowKey is the key as JSON, with its schema under KEY_SCHEMAS_ENABLE, or nil. Lanes and partition keys
+// come from it, because a Key in another format may change with its schema, which would reorder the row.
+func (m *Message) RowKey() []byte {
+	if m.JSONKey != nil {
+		return m.JSONKey
+	}
+	return m.Key
 }
 
 // Header is a name and a text that travel beside a message, on streams that have room for them.
@@ -44,7 +53,7 @@ type Stream interface {
 	Close() error
 }
 
-// Prober is a Stream whose Destination may make or mend the place, which doctor must not.
+// Prober is a Stream whose Destination may make or fix the place, which doctor must not.
 type Prober interface {
 	// Probe is Destination without any change. Only its Name and Lanes count.
 	Probe(ctx context.Context, topic string) (Destination, error)
@@ -58,7 +67,7 @@ type Destination struct {
 	// batch in flight that is not yet Placed. Zero means that a batch has no order, so that
 	// each row has at most one message in flight.
 	Lanes int
-	// Lane picks a message's lane. If it is nil, rows are spread by a stable hash.
+	// Lane picks a message's lane. If it is nil, rows are spread by a stable hash of their RowKey.
 	Lane func(*Message) int
 	// Size is what a message counts towards the limits. If it is nil, that is its key and value.
 	Size func(*Message) int

@@ -84,6 +84,7 @@ func TestKeysGoWhereJavasPartitionerPutsThem(t *testing.T) {
 	}{
 		{poller.Message{Key: []byte(`{"id":1}`)}, 2},
 		{poller.Message{Key: []byte(`{"schema":{},"payload":{"id":1}}`)}, 91},
+		{poller.Message{Key: []byte{0, 7}, JSONKey: []byte(`{"id":1}`)}, 2},
 		{poller.Message{Topic: "keyless"}, 0},
 	} {
 		if got := destination.Lane(&c.message); got != c.want {

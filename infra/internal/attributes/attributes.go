@@ -23,7 +23,7 @@ const (
 func Of(m *poller.Message) iter.Seq2[string, string] {
 	return func(yield func(name, value string) bool) {
 		more := yield(Topic, m.Topic) && yield(Position, string(m.Position)) &&
-			(m.Key == nil || yield(Key, string(m.Key))) && (m.Op == 0 || yield(Op, string(rune(m.Op))))
+			(m.RowKey() == nil || yield(Key, string(m.RowKey()))) && (m.Op == 0 || yield(Op, string(rune(m.Op))))
 		for _, header := range m.Headers {
 			more = more && yield(header.Name, header.Value)
 		}
@@ -32,7 +32,7 @@ func Of(m *poller.Message) iter.Seq2[string, string] {
 
 // Size bounds the bytes of a message's attributes, with so many more for each one's framing.
 func Size(m *poller.Message, framing int) int {
-	size := len(Topic+Position+Key+Op) + len(m.Topic) + len(m.Position) + len(m.Key) + 1 + 4*framing
+	size := len(Topic+Position+Key+Op) + len(m.Topic) + len(m.Position) + len(m.RowKey()) + 1 + 4*framing
 	for _, header := range m.Headers {
 		size += len(header.Name) + len(header.Value) + framing
 	}

@@ -97,10 +97,10 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 		},
 		// Java spreads records without a key, which would reorder their table.
 		Lane: func(m *poller.Message) int {
-			if m.Key == nil {
+			if m.RowKey() == nil {
 				return 0
 			}
-			return java.Partition(&kgo.Record{Key: m.Key}, partitions)
+			return java.Partition(&kgo.Record{Key: m.RowKey()}, partitions)
 		},
 	}
 	return s.known[name], nil

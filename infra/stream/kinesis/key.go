@@ -32,10 +32,10 @@ func recordSize(m *poller.Message) int {
 }
 
 func keyText(m *poller.Message) []byte {
-	if len(m.Key) == 0 {
-		return []byte(m.Topic)
+	if key := m.RowKey(); len(key) > 0 {
+		return key
 	}
-	return m.Key
+	return []byte(m.Topic)
 }
 
 // fits counts UTF-16 units, the strictest reading of "256 Unicode characters".

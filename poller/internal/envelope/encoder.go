@@ -111,10 +111,7 @@ func (e *Encoder) Publish(ctx context.Context, table *Table, change *Change) (er
 	if change.Op == Truncate {
 		return e.truncate(ctx, ev)
 	}
-	row := change.After
-	if change.Op == Delete {
-		row = change.Before
-	}
+	row, _ := ev.row()
 	if len(table.key) == 0 {
 		return e.publish(ctx, ev)
 	}
@@ -179,37 +176,34 @@ func (e *Encoder) publish(ctx context.Context, ev *event) error {
 	}
 	e.now.tick()
 	e.source.describe(ev)
-	return ev.table.form.publish(ctx, e, ev)
+	return ev.table.router.publish(ctx, e, ev)
 }
 
-// form is how a table's events look: the envelope, a flattened row, or an outbox message.
-type form interface {
+// router makes messages of a table's events, in any format: it picks their topics and headers, and which are tombstones.
+type router interface {
 	publish(ctx context.Context, e *Encoder, ev *event) error
+	// picksTopic reports whether rows choose their own.
+	picksTopic() bool
 }
 
-// whole is Debezium's envelope.
-type whole struct{ opening []byte }
+// whole is Debezium's envelope, under the table's topic.
+type whole struct{}
 
-func (w *whole) publish(ctx context.Context, e *Encoder, ev *event) (err error) {
-	v := e.value[:0]
-	if w.opening != nil {
-		v = append(v, w.opening...)
-	}
-	if v, err = appendRow(append(v, `{"before":`...), ev.table.fields, ev.before, ev.PartialBefore); err != nil {
+func (whole) picksTopic() bool { return false }
+
+func (whole) publish(ctx context.Context, e *Encoder, ev *event) error {
+	return e.sendValue(ctx, ev, ev.table.Topic, ev.op == Delete && *e.settings.TombstonesOnDelete)
+}
+
+// sendValue publishes the event in its table's format, and then perhaps a tombstone.
+func (e *Encoder) sendValue(ctx context.Context, ev *event, topic string, tombstone bool) (err error) {
+	if e.value, err = ev.table.format.appendValue(e.value[:0], ev); err != nil {
 		return ev.failed(err)
 	}
-	v = append(v, `,"after":`...)
-	if v, err = appendRow(v, ev.table.fields, ev.after, false); err != nil {
-		return ev.failed(err)
-	}
-	v = e.source.append(append(v, `,"source":`...), ev)
-	v = e.transaction.appendBlock(append(v, `,"transaction":`...), ev)
-	v = append(append(v, `,"op":"`...), ev.op)
-	e.value = closeWrapper(append(v, e.now.ending...), w.opening)
-	if err := e.send(ctx, ev, ev.table.Topic, e.value); err != nil || ev.op != Delete || !*e.settings.TombstonesOnDelete {
+	if err := e.send(ctx, ev, topic, e.value); err != nil || !tombstone {
 		return err
 	}
-	return e.send(ctx, ev, ev.table.Topic, nil)
+	return e.send(ctx, ev, topic, nil)
 }
 
 // send publishes a value, or a tombstone, under the event's key.
@@ -220,7 +214,10 @@ func (e *Encoder) send(ctx context.Context, ev *event, topic string, value []byt
 		key = e.wrappedKey
 	}
 	m := &e.message
-	m.Topic, m.Key, m.Value, m.Headers, m.Op, m.Position = topic, key, value, ev.headers, ev.op, ev.position
+	if err := ev.table.format.setKey(m, ev, key); err != nil {
+		return ev.failed(err)
+	}
+	m.Topic, m.Value, m.Headers, m.Op, m.Position = topic, value, ev.headers, ev.op, ev.position
 	if m.Table, m.Committed = nil, 0; value != nil && ev.op != Read {
 		m.Table, m.Committed = &ev.table.Name, e.committed
 	}
@@ -228,6 +225,14 @@ func (e *Encoder) send(ctx context.Context, ev *event, topic string, value []byt
 		return e.overflow(ctx, ev, err)
 	}
 	return nil
+}
+
+// row is the one that the event is about, and whether it holds only the columns that identify it.
+func (ev *event) row() (_ []Value, partial bool) {
+	if ev.op == Delete {
+		return ev.before, ev.PartialBefore
+	}
+	return ev.after, false
 }
 
 // addHeader takes JSON. A header is text, in which null would read as the word, so a null has none.

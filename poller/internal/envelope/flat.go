@@ -12,11 +12,11 @@ import (
 
 // flat is Debezium's ExtractNewRecordState: the value is the row alone.
 type flat struct {
-	opening         []byte
-	deletes         string
-	rewrites        bool
-	fields, headers []addition
-	route           *field
+	deletes string
+	// rewrites says that a delete has its row, and wrapsNull that it is a null with a schema.
+	rewrites, wrapsNull bool
+	fields, headers     []addition
+	route               *field
 }
 
 // addition is a field of the envelope that a flattened row carries.
@@ -26,19 +26,19 @@ type addition struct {
 	append func(dst []byte, ev *event) []byte
 }
 
-func (e *Encoder) compileFlat(t *Table) (_ form, err error) {
+func (e *Encoder) compileFlat(t *Table) (_ router, _ *values.Schema, err error) {
 	s := e.settings
 	f := &flat{deletes: s.UnwrapDeleteTombstoneHandlingMode}
-	f.rewrites = strings.HasPrefix(f.deletes, "rewrite")
+	f.rewrites, f.wrapsNull = strings.HasPrefix(f.deletes, "rewrite"), f.deletes == "tombstone" && s.SchemasEnable
 	if f.fields, err = e.additions("UNWRAP_ADD_FIELDS", s.UnwrapAddFields, s.UnwrapAddFieldsPrefix); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if f.headers, err = e.additions("UNWRAP_ADD_HEADERS", s.UnwrapAddHeaders, s.UnwrapAddHeadersPrefix); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if s.UnwrapRouteByField != "" {
 		if f.route, err = t.find("UNWRAP_ROUTE_BY_FIELD", s.UnwrapRouteByField); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	if f.rewrites {
@@ -52,14 +52,13 @@ func (e *Encoder) compileFlat(t *Table) (_ form, err error) {
 	schema := structOf(t.Topic+".Value", schemasOf(t.fields)...)
 	for i, added := range f.fields {
 		if slices.ContainsFunc(schema.Fields, func(other values.Schema) bool { return other.Field == added.schema.Field }) {
-			return nil, settings.Errorf("a flattened row of %s would have two fields named %q: rename the added one in ROWFERRY_UNWRAP_ADD_FIELDS, as field:name", t.Name, added.schema.Field)
+			return nil, nil, settings.Errorf("a flattened row of %s would have two fields named %q: rename the added one in ROWFERRY_UNWRAP_ADD_FIELDS, as field:name", t.Name, added.schema.Field)
 		}
 		f.fields[i].label = label(added.schema.Field, len(schema.Fields) == 0)
 		schema.Fields = append(schema.Fields, added.schema)
 	}
 	schema.Optional = true
-	f.opening = wrapper(s.SchemasEnable, &schema)
-	return f, nil
+	return f, &schema, nil
 }
 
 // additions reads entries of the form [source.|transaction.]field[:name].
@@ -92,18 +91,16 @@ func (e *Encoder) additions(setting string, entries []string, prefix string) (al
 	return all, nil
 }
 
-func (f *flat) publish(ctx context.Context, e *Encoder, ev *event) (err error) {
+func (f *flat) picksTopic() bool { return f.route != nil }
+
+func (f *flat) publish(ctx context.Context, e *Encoder, ev *event) error {
 	if ev.op == Truncate {
 		e.out.Warn(fmt.Sprintf("%s was truncated, which a flattened event cannot say: its consumers still hold the old rows", ev.table.Name))
 		return nil
 	}
-	row, partial := ev.after, false
-	if ev.op == Delete {
-		row, partial = ev.before, ev.PartialBefore
-	}
 	topic := ev.table.Topic
 	if f.route != nil {
-		routed, err := f.route.routingText(ev, row)
+		routed, err := f.route.routingText(ev)
 		if err != nil {
 			return err
 		}
@@ -112,37 +109,22 @@ func (f *flat) publish(ctx context.Context, e *Encoder, ev *event) (err error) {
 	for _, header := range f.headers {
 		ev.addHeader(header.schema.Field, header.append(nil, ev))
 	}
-	v := append(e.value[:0], f.opening...)
 	switch {
-	case ev.op != Delete || f.rewrites:
-		if v, err = appendRow(v, ev.table.fields, row, partial); err != nil {
-			return ev.failed(err)
-		}
-		v = v[:len(v)-1]
-		for _, added := range f.fields {
-			v = added.append(append(v, added.label...), ev)
-		}
-		v = append(v, '}')
+	case ev.op != Delete || f.rewrites || f.wrapsNull:
+		return e.sendValue(ctx, ev, topic, ev.op == Delete && f.deletes == "rewrite-with-tombstone")
 	case f.deletes == "drop":
 		return nil
-	case f.deletes == "tombstone" && f.opening != nil:
-		v = append(v, null...)
-	default:
-		return e.send(ctx, ev, topic, nil)
-	}
-	e.value = closeWrapper(v, f.opening)
-	if err := e.send(ctx, ev, topic, e.value); err != nil || ev.op != Delete || f.deletes != "rewrite-with-tombstone" {
-		return err
 	}
 	return e.send(ctx, ev, topic, nil)
 }
 
 // routingText is the column's value as it is published, so that a topic shows nothing that a rule hides.
-func (f *field) routingText(ev *event, row []Value) (string, error) {
+func (f *field) routingText(ev *event) (string, error) {
+	row, _ := ev.row()
 	if row[f.column].Kind != Present || len(row[f.column].Text) == 0 {
 		return "", ev.failed(fmt.Errorf("column %q picks the topic, but this change has no value for it: route by a NOT NULL column that the table's replica identity includes", f.name))
 	}
-	value, err := f.appendValue(nil, row, false)
+	value, err := f.appendValue(nil, row)
 	if err != nil {
 		return "", ev.failed(err)
 	}

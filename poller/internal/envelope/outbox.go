@@ -1,9 +1,7 @@
 package envelope
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -16,10 +14,9 @@ type outbox struct {
 	key, payload, route *field
 	// headers starts with the event's id. With enveloped columns, the value is an object.
 	headers, enveloped []field
-	opening            []byte
 }
 
-func (e *Encoder) compileOutbox(t *Table) (_ form, err error) {
+func (e *Encoder) compileOutbox(t *Table) (_ router, _ *values.Schema, err error) {
 	s := e.settings
 	find := func(setting, name string) *field {
 		found, findErr := t.find("OUTBOX_"+setting, name)
@@ -54,9 +51,11 @@ func (e *Encoder) compileOutbox(t *Table) (_ form, err error) {
 	case len(o.enveloped) > 0:
 		schema = new(structOf(t.Topic+".Value", append([]values.Schema{*renamed(o.payload, "payload").schema}, schemasOf(o.enveloped)...)...))
 	}
-	t.keyOpening, o.opening = wrapper(*s.KeySchemasEnable, &keySchema), wrapper(s.SchemasEnable, schema)
-	return o, err
+	t.keyOpening = wrapper(*s.KeySchemasEnable, &keySchema)
+	return o, schema, err
 }
+
+func (*outbox) picksTopic() bool { return true }
 
 func (o *outbox) publish(ctx context.Context, e *Encoder, ev *event) error {
 	s := e.settings
@@ -69,7 +68,7 @@ func (o *outbox) publish(ctx context.Context, e *Encoder, ev *event) error {
 	case ev.after == nil:
 		return nil
 	}
-	routed, err := o.route.routingText(ev, ev.after)
+	routed, err := o.route.routingText(ev)
 	if err != nil {
 		return err
 	}
@@ -80,48 +79,23 @@ func (o *outbox) publish(ctx context.Context, e *Encoder, ev *event) error {
 	if s.OutboxRouteTombstoneOnEmptyPayload && len(ev.after[o.payload.column].Text) == 0 {
 		return e.send(ctx, ev, topic, nil)
 	}
-	if e.value, err = o.appendValue(e.value[:0], ev.after, s.OutboxTableExpandJSONPayload); err != nil {
-		return ev.failed(err)
-	}
-	return e.send(ctx, ev, topic, e.value)
+	return e.sendValue(ctx, ev, topic, false)
 }
 
 // address gives the event the key and the headers that its row holds.
 func (o *outbox) address(ev *event) (err error) {
 	ev.key = nil
 	if ev.after[o.key.column].Kind != Null {
-		if ev.key, err = o.key.appendValue(nil, ev.after, false); err != nil {
+		if ev.key, err = o.key.appendValue(nil, ev.after); err != nil {
 			return err
 		}
 	}
 	for _, header := range o.headers {
-		value, err := header.appendValue(nil, ev.after, false)
+		value, err := header.appendValue(nil, ev.after)
 		if err != nil {
 			return err
 		}
 		ev.addHeader(header.name, value)
 	}
 	return nil
-}
-
-func (o *outbox) appendValue(dst []byte, row []Value, expand bool) ([]byte, error) {
-	payload, err := o.payload.appendValue(nil, row, false)
-	if err != nil {
-		return nil, err
-	}
-	// A payload that is not JSON stays a string.
-	if expanded := new(bytes.Buffer); expand && json.Compact(expanded, []byte(unquote(payload))) == nil {
-		payload = expanded.Bytes()
-	}
-	dst = append(dst, o.opening...)
-	if len(o.enveloped) == 0 {
-		return closeWrapper(append(dst, payload...), o.opening), nil
-	}
-	dst = append(append(dst, `{"payload":`...), payload...)
-	for _, f := range o.enveloped {
-		if dst, err = f.appendValue(append(dst, f.label...), row, false); err != nil {
-			return nil, err
-		}
-	}
-	return closeWrapper(append(dst, '}'), o.opening), nil
 }

@@ -10,11 +10,11 @@ import (
 // Outline gives the names by which settings match the table and its columns. It takes what the table was compiled from.
 func (t *Table) Outline(d *Definition) poller.Table {
 	table := poller.Table{Names: append([]settings.TableName{d.Name}, d.Aliases...)}
-	if !t.Routed() {
+	if !t.router.picksTopic() {
 		table.Topic = t.Topic
 	}
 	for _, c := range d.Columns {
-		table.Columns = append(table.Columns, poller.Column{Name: c.Name, Number: c.Number, Qualified: append([]string{Qualify(d.Name, c.Name)}, c.Aliases...)})
+		table.Columns = append(table.Columns, poller.Column{Name: c.Name, Number: c.Number, Qualified: d.names(&c)})
 	}
 	return table
 }

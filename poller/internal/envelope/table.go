@@ -47,6 +47,11 @@ func Qualify(table settings.TableName, column string) string {
 	return table.Schema + "." + table.Name + "." + column
 }
 
+// names lists a column's qualified names, the present one first.
+func (d *Definition) names(c *Column) []string {
+	return append([]string{Qualify(d.Name, c.Name)}, c.Aliases...)
+}
+
 func (d *Definition) listedIn(list settings.TableList) bool {
 	return list.Match(d.Name) || slices.ContainsFunc(d.Aliases, list.Match)
 }
@@ -57,28 +62,14 @@ type Table struct {
 	Topic string
 
 	fields, key []field
-	form        form
-	keyOpening  []byte
+	router      router
+	format      format
+	// keyOpening is nil unless a RowKey has its schema.
+	keyOpening []byte
 
 	// unsaved is its shape, until its first event.
 	unsaved                           *events.Shape
 	schemaJSON, nameJSON, versionJSON []byte
-}
-
-// field writes one column into a row or a key.
-type field struct {
-	name   string
-	column int
-	label  []byte
-	// schema is nil once its table is compiled.
-	schema *values.Schema
-	append func(dst, text []byte) ([]byte, error)
-	// reads is false for a mask, which writes the same whatever the value.
-	reads bool
-	// hash is the HashName of its rule, or empty.
-	hash string
-	// The JSON for NULL, for a value that the log's old row lacks, and for an unavailable one.
-	null, filler, unavailable []byte
 }
 
 // Compile applies the settings to a table. It fails if one cannot be honoured.
@@ -96,13 +87,13 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 	t.key, t.fields = make([]field, len(key)), make([]field, 0, len(d.Columns))
 	for i, column := range d.Columns {
 		place := slices.Index(key, i)
-		f, published, err := e.compileColumn(&d, i, place >= 0)
+		treatment, err := e.treat(&d, &column, place >= 0)
 		if err != nil {
 			return nil, err
-		}
-		if !published {
+		} else if treatment.Excluded {
 			continue
 		}
+		f := e.newField(&column, i, treatment.Rule, place >= 0)
 		if place >= 0 {
 			t.key[place] = f
 			t.key[place].label = label(f.name, place == 0)
@@ -117,20 +108,25 @@ func (e *Encoder) Compile(d Definition) (*Table, error) {
 	t.versionJSON = quote(t.unsaved.Fingerprint())
 	t.keyOpening = wrapper(*s.KeySchemasEnable, new(structOf(t.Topic+".Key", schemasOf(t.key)...)))
 
+	var value *values.Schema
 	switch {
 	case d.listedIn(s.OutboxTables):
-		t.form, err = e.compileOutbox(t)
+		t.router, value, err = e.compileOutbox(t)
 	case d.listedIn(s.UnwrapTables) && !d.listedIn(s.UnwrapTablesExclude):
-		t.form, err = e.compileFlat(t)
+		t.router, value, err = e.compileFlat(t)
 	default:
-		t.form = &whole{wrapper(s.SchemasEnable, new(e.envelopeSchema(t)))}
+		t.router, value = whole{}, new(e.envelopeSchema(t))
 	}
+	if err != nil {
+		return nil, err
+	}
+	t.format = &jsonFormat{Encoder: e, opening: wrapper(s.SchemasEnable, value)}
 	for _, fields := range [][]field{t.fields, t.key} {
 		for i := range fields {
 			fields[i].schema = nil
 		}
 	}
-	return t, err
+	return t, nil
 }
 
 // describe gives a column as consumers see it, after its rule.
@@ -172,17 +168,6 @@ func (t *Table) Reads(column int) bool {
 	return slices.ContainsFunc(t.fields, func(f field) bool { return f.column == column && f.reads })
 }
 
-// Routed reports whether the table's rows choose their own topics.
-func (t *Table) Routed() bool {
-	switch form := t.form.(type) {
-	case *outbox:
-		return true
-	case *flat:
-		return form.route != nil
-	}
-	return false
-}
-
 // Keyed reports whether the table's events have a key.
 func (t *Table) Keyed() bool { return len(t.key) > 0 }
 
@@ -218,45 +203,6 @@ func (e *Encoder) keyOf(d *Definition) ([]int, error) {
 	}
 	return key, nil
 }
-
-func appendRow(dst []byte, fields []field, row []Value, partial bool) (_ []byte, err error) {
-	if row == nil {
-		return append(dst, "null"...), nil
-	}
-	dst = append(dst, '{')
-	for i := range fields {
-		f := &fields[i]
-		// This is appendValue written out, since the compiler does not inline it and it runs for every value.
-		if dst = append(dst, f.label...); row[f.column].Kind != Present {
-			dst = append(dst, f.absent(row[f.column].Kind, partial)...)
-		} else if dst, err = f.append(dst, row[f.column].Text); err != nil {
-			return nil, f.failed(err)
-		}
-	}
-	return append(dst, '}'), nil
-}
-
-func (f *field) appendValue(dst []byte, row []Value, partial bool) (_ []byte, err error) {
-	if row[f.column].Kind != Present {
-		return append(dst, f.absent(row[f.column].Kind, partial)...), nil
-	}
-	if dst, err = f.append(dst, row[f.column].Text); err != nil {
-		return nil, f.failed(err)
-	}
-	return dst, nil
-}
-
-func (f *field) absent(kind Kind, partial bool) []byte {
-	switch {
-	case kind == Unavailable:
-		return f.unavailable
-	case partial:
-		return f.filler
-	}
-	return f.null
-}
-
-func (f *field) failed(err error) error { return fmt.Errorf("column %q: %w", f.name, err) }
 
 // find returns the published column that a setting names.
 func (t *Table) find(setting, name string) (*field, error) {

@@ -101,9 +101,8 @@ func (t *transaction) appendBlock(dst []byte, ev *event) []byte {
 	if !t.open {
 		return append(dst, "null"...)
 	}
-	dst = append(dst, '{')
-	for i, f := range transactionSchema.Fields {
-		dst = t.appendField(append(dst, label(f.Field, i == 0)...), i, ev)
+	for i, label := range [...]string{`{"id":`, `,"total_order":`, `,"data_collection_order":`} {
+		dst = t.appendField(append(dst, label...), i, ev)
 	}
 	return append(dst, '}')
 }

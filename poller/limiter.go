@@ -1,6 +1,10 @@
 package poller
 
-import "time"
+import (
+	"time"
+
+	"github.com/rowferry/rowferry/shared/retry"
+)
 
 // burst is the longest that a capped Publisher sends in one request.
 const burst = 50 * time.Millisecond
@@ -26,25 +30,49 @@ func (c *limiter) narrow(d Destination) Destination {
 	return d
 }
 
-// reserveTurn books the time that a request takes up, and returns the wait for it.
-func (p *Publisher) reserveTurn(entries []*entry) time.Duration {
-	c, seconds := &p.limiter, 0.0
+// book takes the next turn for a request, and returns the time of it.
+func (c *limiter) book(now time.Time, events, bytes int) time.Time {
+	seconds := 0.0
 	if c.events > 0 {
-		seconds = float64(len(entries)) / c.events
+		seconds = float64(events) / c.events
 	}
 	if c.bytes > 0 {
-		size := 0
-		for _, e := range entries {
-			size += e.size
-		}
-		seconds = max(seconds, float64(size)/c.bytes)
+		seconds = max(seconds, float64(bytes)/c.bytes)
 	}
-	if seconds == 0 {
-		return 0
+	turn := later(c.next, now)
+	c.next = turn.Add(time.Duration(seconds * float64(time.Second)))
+	return turn
+}
+
+// bookTurn finds the time at which both the user's caps and the stream's allowance let a request go. The caller holds the lock.
+func (p *Publisher) bookTurn(r *request, entries []*entry) {
+	size, cost, now := 0, 0, time.Now()
+	for _, e := range entries {
+		size, cost = size+e.size, cost+e.cost()
 	}
+	r.turn = later(p.limiter.book(now, len(entries), size), p.pacer.book(now, cost))
+	if r.early = r.turn.After(now); r.early {
+		p.awaitingTurn++
+	}
+}
+
+// awaitTurn reports false if the Publisher has stopped or failed meanwhile.
+func (p *Publisher) awaitTurn(r *request) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	wait := max(0, time.Until(c.next))
-	c.next = time.Now().Add(wait + time.Duration(seconds*float64(time.Second)))
-	return wait
+	// A refusal of another request may put the turn off.
+	for !p.stopped && p.failure == nil {
+		wait := time.Until(later(r.turn, p.pacer.resume))
+		if wait <= 0 {
+			break
+		}
+		p.mu.Unlock()
+		_ = retry.Sleep(p.pauseCtx, wait) // It is cut short only by Stop.
+		p.mu.Lock()
+	}
+	if r.early {
+		p.awaitingTurn--
+		p.dispatch()
+	}
+	return !p.stopped && p.failure == nil
 }

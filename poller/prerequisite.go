@@ -38,19 +38,3 @@ func (p *Publisher) runPrerequisite(number int, prerequisite func(context.Contex
 	p.ungate()
 	p.changed.Broadcast()
 }
-
-// ungate queues the blocks whose prerequisites have ended. The caller holds the lock.
-func (p *Publisher) ungate() {
-	for ; p.gated > 0; p.gated-- {
-		b := p.blocks[len(p.blocks)-p.gated]
-		if len(p.prerequisites) > 0 && p.prerequisites[0] <= b.prerequisites {
-			break
-		}
-		for i := range b.entries {
-			p.sequence++
-			b.entries[i].sequence = p.sequence
-			b.entries[i].queue.enqueue(&b.entries[i])
-		}
-	}
-	p.dispatch()
-}

@@ -45,14 +45,24 @@ type Publisher struct {
 	changed *sync.Cond
 	queues  map[string]*queue
 	blocks  []*block // submitted and not wholly acknowledged, oldest first
-	// prerequisites holds the numbers of those under way, in rising order. gated counts the newest blocks, which wait for them.
+	// prerequisites holds the numbers of those under way, in rising order.
 	prerequisites []int
-	begun, gated  int
+	begun         int
+	// gated counts the newest blocks, which are not wholly queued yet, and queued the entries of the first that are.
+	gated, queued int
+	// outstanding is the cost of what is queued and not acknowledged.
+	outstanding int
+	// end is zero, or when the Publisher will be stopped.
+	end time.Time
+	// awaitingTurn counts the requests that wait for their turn. No other starts meanwhile.
+	awaitingTurn int
 	// The limits rise with the destinations that it meets.
 	buffered, bufferBytes int
 	inFlight, maxInFlight int
 	sequence              uint64
 	limiter               limiter
+	pacer                 pacer
+	roundTrip             time.Duration // a moving average, or zero
 	progress              Progress
 	counts                Counts
 	stopped               bool
@@ -102,6 +112,9 @@ type entry struct {
 	next         *entry // the row's following message, where batches have no order
 	acknowledged bool
 }
+
+// cost is what it takes of the stream's allowance.
+func (e *entry) cost() int { return max(e.size, leastCost) }
 
 // NewPublisher returns a Publisher that calls admit before every request, and fails
 // instead of sending if it returns an error. The caller must call Stop.
@@ -220,11 +233,14 @@ func (p *Publisher) route(ctx context.Context, topic string) (*route, error) {
 }
 
 // reserve waits for room in the buffer. A message larger than the buffer waits for an empty one.
+// Ahead of a stream that throttles, the source is read only a block further than is queued.
 func (p *Publisher) reserve(ctx context.Context, need int) (*block, error) {
 	need = max(need, blockBytes)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.await(ctx, func() bool { return p.buffered == 0 || p.buffered+need <= p.bufferBytes }); err != nil {
+	if err := p.await(ctx, func() bool {
+		return p.buffered == 0 || p.buffered+need <= p.bufferBytes && (p.pacer.Rate == 0 || p.gated == 0)
+	}); err != nil {
 		return nil, err
 	}
 	if p.buffered += need; need == blockBytes {

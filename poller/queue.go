@@ -2,6 +2,8 @@ package poller
 
 import (
 	"container/heap"
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
@@ -13,8 +15,14 @@ type queue struct {
 	// Where the service keeps order:
 	lanes []lane
 	// Where it keeps none:
-	newest map[uint64]*entry // the last unacknowledged message of each row
-	ready  oldestFirst       // the first unacknowledged message of each row, unless it is in flight
+	rows  map[uint64]row
+	ready oldestFirst // the first unacknowledged message of each row, unless it is in flight
+}
+
+// row counts a row's unacknowledged messages, and holds the last.
+type row struct {
+	waiting int
+	newest  *entry
 }
 
 type lane struct {
@@ -23,7 +31,7 @@ type lane struct {
 }
 
 func newQueue(destination Destination) *queue {
-	return &queue{Destination: destination, lanes: make([]lane, destination.Lanes), newest: map[uint64]*entry{}}
+	return &queue{Destination: destination, lanes: make([]lane, destination.Lanes), rows: map[uint64]row{}}
 }
 
 // place decides which messages e must stay behind.
@@ -53,12 +61,24 @@ func (q *queue) enqueue(e *entry) {
 		q.lanes[e.lane].entries = append(q.lanes[e.lane].entries, e)
 		return
 	}
-	if previous := q.newest[e.row]; previous != nil {
-		previous.next = e
+	r := q.rows[e.row]
+	if r.newest != nil {
+		r.newest.next = e
 	} else {
 		heap.Push(&q.ready, e)
 	}
-	q.newest[e.row] = e
+	q.rows[e.row] = row{r.waiting + 1, e}
+}
+
+// putBack returns what the stream refused of a batch, whose lane is still busy, to the head of the queue.
+func (q *queue) putBack(lane int, refused []*entry) {
+	if q.Lanes > 0 {
+		q.lanes[lane].entries = slices.Insert(q.lanes[lane].entries, 0, refused...)
+		return
+	}
+	for _, e := range refused {
+		heap.Push(&q.ready, e)
+	}
 }
 
 // waiting returns the oldest message that may be sent now, or nil.
@@ -75,14 +95,14 @@ func (q *queue) waiting() *entry {
 	return oldest
 }
 
-// take moves the batch that starts with first, which waiting returned, to batch.
-func (q *queue) take(first *entry, batch []*entry) []*entry {
-	count, size := 0, 0
+// take moves the batch that starts with first, which waiting returned, to batch. A mostCost of zero is no limit.
+func (q *queue) take(first *entry, batch []*entry, mostCost int) []*entry {
+	count, size, cost := 0, 0, 0
 	admits := func(e *entry) bool {
-		if count > 0 && (count == q.MaxBatchMessages || size+e.size > q.MaxBatchBytes) {
+		if count > 0 && (count == q.MaxBatchMessages || size+e.size > q.MaxBatchBytes || mostCost > 0 && cost+e.cost() > mostCost) {
 			return false
 		}
-		count, size = count+1, size+e.size
+		count, size, cost = count+1, size+e.size, cost+e.cost()
 		return true
 	}
 	if q.Lanes == 0 {
@@ -108,13 +128,16 @@ func (q *queue) acknowledge(e *entry) {
 	case q.Lanes > 0:
 	case e.next != nil:
 		heap.Push(&q.ready, e.next)
+		r := q.rows[e.row]
+		q.rows[e.row] = row{r.waiting - 1, r.newest}
 	default:
-		delete(q.newest, e.row)
+		delete(q.rows, e.row)
 	}
 }
 
-// HotRow finds a row that has most of the unacknowledged messages, where each waits for the one before.
-func (p *Publisher) HotRow() (topic string, key []byte, found bool) {
+// HotRow finds a row whose unacknowledged messages, of which each waits for the one before, need more requests than all the rest.
+// A key is a row's value, so it gives the start of the key's SHA-256, or nothing for a table without one.
+func (p *Publisher) HotRow() (topic, hashedKey string, found bool) {
 	const fewest = 20
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -130,13 +153,14 @@ func (p *Publisher) HotRow() (topic string, key []byte, found bool) {
 			}
 		}
 	}
-	if hottest == nil || counts[hottest.row] < max(fewest, waiting/2) {
-		return "", nil, false
+	if hottest == nil || counts[hottest.row] < max(fewest, waiting/hottest.queue.MaxBatchMessages) {
+		return "", "", false
 	}
-	if key = hottest.RowKey(); key == nil {
-		key = []byte("null")
+	if key := hottest.RowKey(); key != nil {
+		sum := sha256.Sum256(key)
+		hashedKey = hex.EncodeToString(sum[:6])
 	}
-	return hottest.Topic, key, true
+	return hottest.Topic, hashedKey, true
 }
 
 // oldestFirst lets the checkpoint move under throttling, which first in, first out would not.

@@ -16,8 +16,8 @@ const (
 	// Between these, each lane may have its request in flight.
 	fewestInFlight, mostInFlight = 16, 64
 	requestTimeout               = 20 * time.Second
-	// silenceTimeout is how long a stream may accept nothing before the run fails.
-	silenceTimeout = 10 * time.Second
+	// SilenceTimeout is how long a stream may accept nothing before the run fails.
+	SilenceTimeout = 10 * time.Second
 )
 
 // LookUp asks for a topic's destination, through a few temporary errors.
@@ -32,7 +32,7 @@ func LookUp(ctx context.Context, stream Stream, topic string) (Destination, erro
 
 // dispatch starts as many requests as may run, oldest messages first. The caller holds the lock.
 func (p *Publisher) dispatch() {
-	for p.inFlight < p.maxInFlight && !p.stopped && p.failure == nil {
+	for p.inFlight < p.maxInFlight && p.awaitingTurn == 0 && !p.stopped && p.failure == nil {
 		var oldest *entry
 		for _, q := range p.queues {
 			// Half of the requests are kept for full batches, which a busy run soon has.
@@ -48,7 +48,8 @@ func (p *Publisher) dispatch() {
 		}
 		p.inFlight++
 		r := spareRequests.Get().(*request)
-		r.queue, r.lane, r.placed, r.entries = oldest.queue, oldest.lane, false, oldest.queue.take(oldest, r.entries[:0])
+		r.queue, r.lane, r.placed, r.entries = oldest.queue, oldest.lane, false, oldest.queue.take(oldest, r.entries[:0], int(p.pacer.Rate*burst.Seconds()))
+		p.bookTurn(r, r.entries)
 		go p.deliver(r)
 	}
 }
@@ -61,15 +62,17 @@ type request struct {
 	messages []*Message
 	// placed says that its lane has gone on without it.
 	placed bool
+	// turn is when it may be sent, and early says that it has to wait for that.
+	turn  time.Time
+	early bool
 }
 
 // spareRequests keeps a long run from making garbage.
 var spareRequests = sync.Pool{New: func() any { return new(request) }}
 
-// deliver sends a batch until all of it is acknowledged. It keeps its place among the
-// requests in flight while it backs off, so throttling slows the whole run.
+// deliver sends a batch until all of it is acknowledged, or the rest is throttled and back in its queue.
 func (p *Publisher) deliver(r *request) {
-	err := p.sendAll(r, r.entries)
+	err := p.sendAll(r, r.entries, true)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.failure = cmp.Or(p.failure, err)
@@ -89,20 +92,26 @@ func (p *Publisher) leaveLane(r *request) {
 	p.dispatch()
 }
 
-func (p *Publisher) sendAll(r *request, entries []*entry) error {
+// sendAll is for the whole of a request, whose first turn is booked, or for a part.
+func (p *Publisher) sendAll(r *request, entries []*entry, whole bool) error {
 	silentSince, acknowledged := time.Now(), int64(-1)
-	for attempt := 0; ; attempt++ {
+	for attempt, booked := 0, whole; ; attempt, booked = attempt+1, false {
+		if !booked {
+			p.mu.Lock()
+			p.bookTurn(r, entries)
+			p.mu.Unlock()
+		}
 		// The wait for a turn comes first, so that what admit allows is sent at once.
-		if retry.Sleep(p.pauseCtx, p.reserveTurn(entries)) != nil || p.halted() {
-			return nil //nolint:nilerr // The rest stays above the checkpoint, for the next run.
+		if !p.awaitTurn(r) {
+			return nil // The rest stays above the checkpoint, for the next run.
 		}
 		if err := p.admit(p.sendCtx); err != nil || p.sendCtx.Err() != nil {
 			return err
 		}
+		began, sent := time.Now(), len(entries)
 		err := p.send(r, entries)
-		sent := len(entries)
-		if entries = p.settle(r.queue, entries, err); len(entries) <= sent/2 {
-			attempt = 0 // Most got through, so the stream is not asking for a lower rate.
+		if entries = p.settle(r.queue, entries, began, err); len(entries) <= sent/2 {
+			attempt = 0 // Most got through, so the stream needs no longer pause.
 		}
 		if len(entries) == 0 || p.sendCtx.Err() != nil {
 			return nil //nolint:nilerr // An abandoned request is no failure of the stream.
@@ -113,13 +122,31 @@ func (p *Publisher) sendAll(r *request, entries []*entry) error {
 		if !IsTemporary(err) {
 			return p.isolate(r, entries, err)
 		}
+		if whole && IsThrottled(err) {
+			return p.putBack(r, entries, err)
+		}
 		if total := p.Progress().Messages; total != acknowledged {
 			silentSince, acknowledged = time.Now(), total
-		} else if time.Since(silentSince) > silenceTimeout {
-			return fmt.Errorf("the stream has accepted nothing for %s: %w", silenceTimeout, err)
+		} else if time.Since(silentSince) > SilenceTimeout {
+			return silence(err)
 		}
 		_ = retry.Pause(p.pauseCtx, attempt) // The next attempt sees that it was cut short.
 	}
+}
+
+func silence(err error) error {
+	return fmt.Errorf("the stream has accepted nothing for %s: %w", SilenceTimeout, err)
+}
+
+// putBack has throttled messages go out again before all newer ones, in batches of the new rate.
+func (p *Publisher) putBack(r *request, refused []*entry, err error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if since := p.pacer.refusedSince; !since.IsZero() && time.Since(since) > SilenceTimeout {
+		return silence(err)
+	}
+	r.putBack(r.lane, refused)
+	return nil
 }
 
 // isolate answers a refusal that no retry fixes. If a message is at fault, it sends them again
@@ -133,10 +160,10 @@ func (p *Publisher) isolate(r *request, refused []*entry, err error) error {
 	}
 	former, latter := refused[:len(refused)/2], refused[len(refused)/2:]
 	// The latter half is not sent if the former was cut short: by then the publisher is halted.
-	if err := p.sendAll(r, former); err != nil {
+	if err := p.sendAll(r, former, false); err != nil {
 		return err
 	}
-	return p.sendAll(r, latter)
+	return p.sendAll(r, latter, false)
 }
 
 func (p *Publisher) send(r *request, entries []*entry) error {
@@ -167,17 +194,29 @@ func (p *Publisher) send(r *request, entries []*entry) error {
 }
 
 // settle records the answer to one request, and returns what must be sent again.
-func (p *Publisher) settle(q *queue, sent []*entry, err error) (again []*entry) {
+func (p *Publisher) settle(q *queue, sent []*entry, began time.Time, err error) (again []*entry) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err == nil || p.sendCtx.Err() == nil { // Being abandoned says nothing of the stream.
 		p.progress.Retrying = err
 	}
 	var failed []int
+	now, accepted := time.Now(), 0
+	p.roundTrip = (3*cmp.Or(p.roundTrip, now.Sub(began)) + max(now.Sub(began), time.Microsecond)) / 4
+	defer func() {
+		p.outstanding -= accepted
+		p.pacer.accept(now, accepted)
+		if throttled, ok := errors.AsType[throttledError](err); ok {
+			p.pacer.refuse(began, now, throttled.wait)
+		}
+		p.retire()
+		p.ungate()
+		p.changed.Broadcast()
+	}()
 	if partial := (*PartialError)(nil); errors.As(err, &partial) && len(partial.Failed) > 0 {
 		failed = partial.Failed
 	} else if err != nil {
-		p.progress.Doubtful = true
+		p.progress.Doubtful = p.progress.Doubtful || !IsThrottled(err)
 		return sent
 	}
 	for i, e := range sent {
@@ -189,18 +228,10 @@ func (p *Publisher) settle(q *queue, sent []*entry, err error) (again []*entry) 
 			again = append(again, e)
 		default:
 			q.acknowledge(e)
+			accepted += e.cost()
 			p.progress.Messages++
 			p.counts.add(&e.Message)
 		}
 	}
-	p.retire()
-	p.dispatch()
-	p.changed.Broadcast()
 	return again
-}
-
-func (p *Publisher) halted() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.stopped || p.failure != nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -112,7 +113,7 @@ type temporaryError struct{ error }
 
 func (e temporaryError) Unwrap() error { return e.error }
 
-// Temporary marks an error of a Stream as worth another attempt: throttling, a timeout,
+// Temporary marks an error of a Stream as worth another attempt: a timeout,
 // a broken connection or a fault of the service.
 func Temporary(err error) error {
 	if err == nil {
@@ -124,6 +125,22 @@ func Temporary(err error) error {
 // IsTemporary reports whether err was marked by Temporary.
 func IsTemporary(err error) bool {
 	return errors.As(err, new(temporaryError))
+}
+
+type throttledError struct {
+	error
+	wait time.Duration
+}
+
+func (e throttledError) Unwrap() error { return e.error }
+
+// Throttled marks an error of a Stream as a refusal for going too fast. It is temporary, and promises that
+// what was refused is not stored. wait is how long the service asks to be left alone, or zero.
+func Throttled(err error, wait time.Duration) error { return Temporary(throttledError{err, wait}) }
+
+// IsThrottled reports whether err was marked by Throttled.
+func IsThrottled(err error) bool {
+	return errors.As(err, new(throttledError))
 }
 
 type invalidError struct{ error }

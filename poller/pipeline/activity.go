@@ -24,6 +24,8 @@ func (r *Run) noteActivity() {
 	for table, counts := range r.relaying.TakeCounts() {
 		r.activity.Count(table.String(), *counts)
 	}
+	r.activity.Allowance = r.relaying.Allowance()
+	r.activity.Allowance.Pause = 0 // The next run cannot tell how much of it is left.
 	// The database's clock may be ahead of ours.
 	if committed := r.relaying.Progress().Committed; committed.After(r.activity.CurrentAt) && committed.Before(time.Now()) {
 		r.activity.CurrentAt = committed.UTC()

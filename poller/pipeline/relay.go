@@ -19,6 +19,8 @@ const (
 	releaseInterval = 10 * time.Second
 	// blockedTimeout is how long a run waits for a snapshot that cannot start yet.
 	blockedTimeout = 500 * time.Millisecond
+	// drainTenths of the reserve are for publishing what is buffered.
+	drainTenths = 3
 )
 
 // relay reads and publishes until it is caught up or out of time, and then winds down:
@@ -27,7 +29,7 @@ func (r *Run) relay(ctx context.Context, plan schedule) (caughtUp bool, err erro
 	readCtx, cancel := plan.reading(ctx)
 	defer cancel()
 	from := r.State().Checkpoint
-	r.startRelaying(from)
+	r.startRelaying(from, plan)
 	defer r.stopRelaying()
 
 	var outcome relayOutcome
@@ -61,8 +63,10 @@ func (r *Run) relay(ctx context.Context, plan schedule) (caughtUp bool, err erro
 	if err = cmp.Or(publishErr, err, saveErr); err != nil {
 		return false, err
 	}
-	if topic, key, found := r.publisher.HotRow(); found {
-		r.Warn(fmt.Sprintf("the row %s of %s limits this run: the stream takes a round trip for each of a row's changes, and a table without a key counts as one row", key, topic))
+	if topic, hashedKey, found := r.publisher.HotRow(); found && hashedKey == "" {
+		r.Warn(fmt.Sprintf("%s limits this run: it has no key, so the stream takes a round trip for each of its changes. Give it a primary key", topic))
+	} else if found {
+		r.Warn(fmt.Sprintf("one row of %s limits this run, since the stream takes a round trip for each of a row's changes. The SHA-256 of its event key begins with %s", topic, hashedKey))
 	}
 	progress := r.publisher.Progress()
 	switch stuck := position == from.Position || progress.Messages == 0; {
@@ -165,7 +169,7 @@ func (r *Run) heartbeat(ctx context.Context) error {
 // drain publishes what is buffered while time remains, and reports whether that was all.
 func (r *Run) drain(ctx, readCtx context.Context, plan schedule) (flushed bool, err error) {
 	if flushed = r.publisher.Flush(readCtx) == nil; !flushed {
-		flushCtx, cancel := plan.shutdownContext(ctx, 3)
+		flushCtx, cancel := plan.shutdownContext(ctx, drainTenths)
 		defer cancel()
 		flushed = r.publisher.Flush(flushCtx) == nil
 	}
@@ -188,12 +192,14 @@ func (r *Run) releaseLog(ctx context.Context, plan schedule, position string) er
 	return nil
 }
 
-func (r *Run) startRelaying(from state.Checkpoint) {
+func (r *Run) startRelaying(from state.Checkpoint, plan schedule) {
 	r.publisher = poller.NewPublisher(r.pipeline.Stream, r.lease.confirm)
 	r.out.Sink, r.out.Skips = r.publisher, r.skipper()
 	r.publisher.Limit(float64(r.pipeline.Settings.MaxEventsPerSecond), float64(r.pipeline.Settings.MaxBytesPerSecond))
+	r.publisher.EndAt(plan.stopReading.Add(plan.reserve * drainTenths / 10))
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.publisher.SetAllowance(r.activity.Allowance)
 	r.relaying, r.pending, r.unsaved, r.ceiling = r.publisher, from, false, ""
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
+	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -32,6 +33,9 @@ type Holder interface {
 	Commit(ctx context.Context) (string, error)
 	// AwaitWindow waits out a window whose workers may still be publishing, and closes it.
 	AwaitWindow(ctx context.Context) error
+	// Allowance and SetAllowance pass the stream's rate from the log to the workers, and back.
+	Allowance() state.Allowance
+	SetAllowance(state.Allowance)
 	// Count and CountRows add what workers published to the run's counts and to a table's.
 	Count(events int64)
 	CountRows(tableID string, rows int64)
@@ -44,6 +48,9 @@ type Coordinator struct {
 	Source   Source
 	Store    poller.Store
 	Workers  Fanout
+
+	// throttledFor is how long the windows since the last accepted row have lasted.
+	throttledFor time.Duration
 }
 
 // Turn runs at most one window, and reports whether it did. Requests in flight may outlive ctx by a moment.
@@ -53,6 +60,10 @@ func (c *Coordinator) Turn(ctx context.Context, run Holder) (bool, error) {
 		return false, nil
 	}
 	if _, err := run.Commit(ctx); err != nil {
+		return false, err
+	}
+	began := time.Now()
+	if err := retry.Sleep(ctx, run.Allowance().Pause); err != nil {
 		return false, err
 	}
 	number := run.State().Windows + 1
@@ -70,7 +81,7 @@ func (c *Coordinator) Turn(ctx context.Context, run Holder) (bool, error) {
 	if err != nil || length == 0 {
 		return false, err
 	}
-	w := newWindow(c, opening, number, length, due)
+	w := newWindow(c, opening, number, length, due, run.Allowance())
 	// A worker must not start before its window is in the state, where a successor finds it.
 	if _, err := run.Update(ctx, func(s *state.State) error {
 		s.Window, s.Windows = &state.Window{Position: opening.Position, End: w.end}, number
@@ -79,11 +90,21 @@ func (c *Coordinator) Turn(ctx context.Context, run Holder) (bool, error) {
 		return false, err
 	}
 	w.work(ctx, run)
+	run.SetAllowance(state.Combine(w.shares))
 	if err := w.save(ctx, run); err != nil {
 		return true, err
 	}
-	if w.streamErr != nil && w.events == 0 {
+	if c.throttledFor += time.Since(began); w.events > 0 || w.throttled == nil {
+		c.throttledFor = 0
+	}
+	switch {
+	case w.events > 0:
+	case w.streamErr != nil:
 		return true, w.streamErr
+	case c.throttledFor > poller.SilenceTimeout:
+		return true, w.throttled
+	case w.throttled != nil:
+		run.Warn(w.throttled.Error())
 	}
 	return true, run.AwaitWindow(ctx)
 }

@@ -100,6 +100,8 @@ type task struct {
 	// These are its share of the pipeline's caps. The log publishes nothing meanwhile.
 	EventsPerSecond int `json:"events_per_second,omitempty"`
 	BytesPerSecond  int `json:"bytes_per_second,omitempty"`
+	// Allowance is its share of what the stream takes.
+	Allowance state.Allowance `json:"allowance,omitzero"`
 }
 
 // answer is the chunk function's result.
@@ -119,7 +121,10 @@ type answer struct {
 	Events   int64    `json:"events"`
 	Warnings []string `json:"warnings,omitempty"`
 	Error    string   `json:"error,omitempty"`
-	// Waiting and StreamDown say that Error is not the table's fault.
+	// Allowance is the task's, as the worker has adjusted it.
+	Allowance state.Allowance `json:"allowance,omitzero"`
+	// Waiting, Throttled and StreamDown say that Error is not the table's fault.
+	Throttled  bool `json:"throttled,omitempty"`
 	Waiting    bool `json:"waiting,omitempty"`
 	StreamDown bool `json:"stream_down,omitempty"`
 }

@@ -26,11 +26,15 @@ type window struct {
 
 	workers int
 	free    []int // slots
-	tasks   int
+	// shares holds each slot's part of the stream's allowance.
+	shares []state.Allowance
+	tasks  int
 	// quiet holds while every task has been answered for good.
 	quiet bool
 	// streamErr fails the run, unless some other task got events through.
 	streamErr error
+	// throttled does so only if it lasts.
+	throttled error
 	events    int64
 }
 
@@ -54,7 +58,7 @@ type reply struct {
 	early bool
 }
 
-func newWindow(c *Coordinator, opening Opening, number uint64, length time.Duration, due []state.Snapshot) *window {
+func newWindow(c *Coordinator, opening Opening, number uint64, length time.Duration, due []state.Snapshot, allowance state.Allowance) *window {
 	w := &window{Coordinator: c, opening: opening, number: number, opened: time.Now(), workers: c.Settings.Workers, quiet: true}
 	w.end = w.opened.Add(length).UTC()
 	s := c.Settings
@@ -63,6 +67,10 @@ func newWindow(c *Coordinator, opening Opening, number uint64, length time.Durat
 			w.workers = min(w.workers, (*rate+perWorker-1)/perWorker)
 		}
 	}
+	if allowance.Rate > 0 {
+		w.workers = min(w.workers, int(allowance.Rate/bytesPerWorker)+1)
+	}
+	w.shares = allowance.Divide(w.workers)
 	for slot := range w.workers {
 		w.free = append(w.free, slot)
 	}
@@ -131,6 +139,7 @@ func (w *window) next() (reply, bool) {
 		Format: state.Format, Opening: w.opening, End: w.end, Left: left, Number: w.tasks, Slot: w.free[0],
 		Request: chosen.Request, Order: chosen.Order, RowsPerSecond: w.Settings.SnapshotRowsPerSecond / w.workers, Parts: 1,
 		EventsPerSecond: w.Settings.MaxEventsPerSecond / w.workers, BytesPerSecond: w.Settings.MaxBytesPerSecond / w.workers,
+		Allowance: w.shares[w.free[0]],
 	}
 	w.free = w.free[1:]
 	if chosen.planned() {
@@ -168,6 +177,9 @@ func (w *window) receive(r reply, run Holder) {
 	e.dividing = e.dividing && r.task.Parts == 1
 	w.events += a.Events
 	run.Count(a.Events)
+	if a.Allowance.Rate > 0 {
+		w.shares[r.task.Slot] = a.Allowance
+	}
 	for _, warning := range a.Warnings {
 		run.Warn(warning)
 	}
@@ -201,6 +213,8 @@ func (w *window) receive(r reply, run Holder) {
 	current := run.State()
 	table, _ := current.Table(e.Table)
 	switch {
+	case a.Throttled:
+		w.throttled = fmt.Errorf("publishing the snapshot of %s: %s", table, a.Error)
 	case a.StreamDown:
 		if e.blameless = true; r.early {
 			w.streamErr = fmt.Errorf("publishing the snapshot of %s: %s", table, a.Error)

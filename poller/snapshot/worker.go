@@ -109,6 +109,8 @@ func (c *chunk) run(ctx context.Context) error {
 	job.Output = &poller.Output{Sink: publisher, SaveShape: poller.ShapeSaver(c.Store, c.Settings.Name), Overflow: c.Overflow, Warn: c.warn}
 	publisher.ShareLane()
 	publisher.Limit(float64(c.task.EventsPerSecond), float64(c.task.BytesPerSecond))
+	publisher.SetAllowance(c.task.Allowance)
+	publisher.EndAt(time.Now().Add(c.left()))
 
 	tracker := &keyTracker{publisher: publisher}
 	err = c.work(readCtx, job, tracker)
@@ -120,6 +122,7 @@ func (c *chunk) run(ctx context.Context) error {
 	if err == nil || errors.Is(err, errWindowOver) || readCtx.Err() != nil && errors.Is(err, readCtx.Err()) {
 		err = publishErr
 	}
+	c.answer.Allowance, c.answer.Throttled = publisher.Allowance(), poller.IsThrottled(err)
 	c.answer.StreamDown = poller.IsTemporary(err) || publishErr != nil && errors.Is(err, publishErr) && !poller.IsInvalid(err)
 	return err
 }
@@ -190,7 +193,7 @@ func (c *chunk) read(ctx context.Context, table Table, r state.Range, tracker *k
 	limit, limiter := RowLimiter(c.Settings.ChunkRows, c.task.RowsPerSecond)
 	for {
 		before := tracker.publisher.Published()
-		if r.After, err = table.Read(ctx, r, limit, tracker.row); err != nil {
+		if r.After, err = table.Read(ctx, r, tracker.publisher.Fitting(limit), tracker.row); err != nil {
 			return err
 		}
 		tracker.reach(r.After)

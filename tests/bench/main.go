@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	only    = flag.String("only", "", "run only the benchmarks whose names start with this: idle, linger, backlog (or backlog/plain and its kin), snapshot, sqlserver, triggers, warehouse or streams")
+	only    = flag.String("only", "", "run only the benchmarks whose names start with this: idle, linger, backlog (or backlog/plain and its kin), snapshot, sqlserver, triggers, warehouse, limits or streams")
 	rows    = flag.Int("rows", 1_000_000, "rows of a backlog; the large snapshot has ten times as many")
 	repeats = flag.Int("repeats", 3, "runs of each, of which the median counts")
 )
@@ -53,7 +53,7 @@ func main() {
 		for _, benchmark := range []struct {
 			name string
 			run  func(context.Context) error
-		}{{"idle", b.idle}, {"linger", b.lingering}, {"backlog", b.backlogs}, {"snapshot", b.snapshots}, {"sqlserver", b.sqlServer}, {"triggers", b.triggers}, {"warehouse", b.warehouse}, {"streams", b.streams}} {
+		}{{"idle", b.idle}, {"linger", b.lingering}, {"backlog", b.backlogs}, {"snapshot", b.snapshots}, {"sqlserver", b.sqlServer}, {"triggers", b.triggers}, {"warehouse", b.warehouse}, {"limits", b.limits}, {"streams", b.streams}} {
 			if group, _, _ := strings.Cut(*only, "/"); strings.HasPrefix(benchmark.name, group) {
 				if err := benchmark.run(ctx); err != nil {
 					return err
@@ -88,6 +88,13 @@ type trial struct {
 }
 
 func (b *bench) newPipeline(ctx context.Context, db *testbed.Database, name string, settings ...string) (*trial, error) {
+	p := b.unready(db, name, settings...)
+	_, err := p.run(ctx, "setup")
+	return p, err
+}
+
+// unready is a pipeline that is not set up yet.
+func (b *bench) unready(db *testbed.Database, name string, settings ...string) *trial {
 	p := &trial{bench: b, name: name, dir: filepath.Join(b.Dir, name)}
 	for _, setting := range append([]string{
 		"NAME=" + name, "SOURCE=" + db.URL, "TABLES=public.*", "SNAPSHOT=never",
@@ -95,8 +102,7 @@ func (b *bench) newPipeline(ctx context.Context, db *testbed.Database, name stri
 	}, settings...) {
 		p.variables = append(p.variables, "ROWFERRY_"+setting)
 	}
-	_, err := p.run(ctx, "setup")
-	return p, err
+	return p
 }
 
 func (p *trial) file(table string) string {

@@ -1,6 +1,8 @@
 package relay
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
@@ -29,15 +31,21 @@ func TestACapSlowsTheLogAndTheWorkersAndFailsNoRun(t *testing.T) {
 	}
 }
 
-func TestAHotRowIsNamedAndHoldsUpNoOther(t *testing.T) {
+func TestAHotRowIsNamedByItsHashAndLittleIsSentTwice(t *testing.T) {
 	t.Parallel()
 	p, db := harness.OnPostgres(t, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (0, 0)")
 	p.OnAWS(testbed.AWSOptions{}).Ready()
 	db.Exec(t, "DO $$ BEGIN FOR i IN 1..500 LOOP UPDATE t SET n = i WHERE id = 0; INSERT INTO t VALUES (i); END LOOP; END $$")
 	p.AWS.Kinesis.SetFaults(testbed.KinesisFaults{Latency: 60 * time.Millisecond})
 	outcome := p.Must("poll", "--budget", "4s")
-	if rows := len(harness.ByArrival(p.Records(), "t")); rows != 501 || outcome.CaughtUp || !outcome.Warns(`the row {"id":0} of `+p.Name+".public.t") {
-		t.Errorf("%d rows arrived: %s", rows, outcome.Stdout)
+	hash := fmt.Sprintf("%.6x", sha256.Sum256([]byte(`{"id":0}`)))
+	if outcome.CaughtUp || !outcome.Warns("one row of "+p.Name+".public.t") || !outcome.Warns(hash) || outcome.Warns(`"id"`) {
+		t.Errorf("got %s", outcome.Stdout)
+	}
+	p.AWS.Kinesis.SetFaults(testbed.KinesisFaults{})
+	p.Drain()
+	if sent := len(p.Records()); sent < 1001 || sent > 1050 {
+		t.Errorf("%d records were sent for 1,001 events", sent)
 	}
 }
 

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"regexp"
+	"strconv"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azeventhubs/v2"
 	"github.com/Azure/go-amqp"
@@ -40,6 +43,18 @@ func condition(err error) amqp.ErrCond {
 
 func isBusy(err error) bool { return condition(err) == "com.microsoft:server-busy" }
 
+var waitAsked = regexp.MustCompile(`(?i)wait (\d{1,2}) seconds`)
+
+// askedWait reads the pause from a server-busy error, whose description alone states it.
+func askedWait(err error) time.Duration {
+	match := waitAsked.FindStringSubmatch(err.Error())
+	if match == nil {
+		return 0
+	}
+	seconds, _ := strconv.Atoi(match[1])
+	return time.Duration(seconds) * time.Second
+}
+
 // explain names the hub and the cure. An error of no known kind is temporary: the SDK has many for a broken connection.
 func explain(err error, resource, role string) error {
 	lookup, _ := errors.AsType[*net.DNSError](err)
@@ -55,7 +70,7 @@ func explain(err error, resource, role string) error {
 	case reason == amqp.ErrCondMessageSizeExceeded || errors.Is(err, azeventhubs.ErrEventDataTooLarge):
 		return poller.Invalid(fmt.Errorf("the %s refuses a batch as too large; its tier may just have been lowered", resource))
 	case isBusy(err):
-		return poller.Temporary(fmt.Errorf("the %s is throttled (server busy); if this lasts, give the namespace more throughput units", resource))
+		return poller.Throttled(fmt.Errorf("the %s is throttled (server busy); if this lasts, give the namespace more throughput units", resource), askedWait(err))
 	case reason != "":
 		return poller.Temporary(fmt.Errorf("the %s refuses the request: %w", resource, err))
 	}

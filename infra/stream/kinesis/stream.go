@@ -3,9 +3,9 @@ package kinesis
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,6 +23,8 @@ const (
 	requestRecords   = 500
 	// requestBytes is half of what Kinesis takes, and all that its emulators do.
 	requestBytes = 5 << 20
+
+	overLimit = "ProvisionedThroughputExceededException"
 
 	describeTimeout = 3 * time.Second
 	transferTimeout = 30 * time.Second
@@ -121,6 +123,8 @@ func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
 	if awscall.Code(err) == "ValidationException" {
 		// Its message quotes the offending key.
 		return poller.Invalid(fmt.Errorf("the %s refuses a record as invalid (ValidationException); its record size limit may just have been lowered", s.resource(batch.Destination)))
+	} else if awscall.Code(err) == overLimit {
+		return throttled(awscall.Explain(err, s.resource(batch.Destination), "kinesis:PutRecords"))
 	} else if err != nil {
 		return s.explain(err, batch.Destination, "kinesis:PutRecords")
 	}
@@ -142,12 +146,16 @@ func (s *Stream) refusals(name string, results []types.PutRecordsResultEntry) er
 	if failed == nil {
 		return nil
 	}
-	first := results[failed[0]]
-	cause := fmt.Sprintf("the %s answered %s: %s", s.resource(name), aws.ToString(first.ErrorCode), aws.ToString(first.ErrorMessage))
-	if aws.ToString(first.ErrorCode) == "ProvisionedThroughputExceededException" {
-		cause += "; if this lasts, give it more shards"
+	shown := results[failed[max(0, slices.IndexFunc(failed, func(i int) bool { return aws.ToString(results[i].ErrorCode) == overLimit }))]]
+	cause := fmt.Errorf("the %s answered %s: %s", s.resource(name), aws.ToString(shown.ErrorCode), aws.ToString(shown.ErrorMessage))
+	if aws.ToString(shown.ErrorCode) == overLimit {
+		return &poller.PartialError{Failed: failed, Err: throttled(cause)}
 	}
-	return &poller.PartialError{Failed: failed, Err: poller.Temporary(errors.New(cause))}
+	return &poller.PartialError{Failed: failed, Err: poller.Temporary(cause)}
+}
+
+func throttled(cause error) error {
+	return poller.Throttled(fmt.Errorf("%w; if this lasts, give it more shards", cause), 0)
 }
 
 // Close does nothing: the connections belong to the configuration.

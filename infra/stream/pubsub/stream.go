@@ -116,6 +116,8 @@ func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
 	if _, err := s.client.TopicAdminClient.Publish(ctx, request, gcpcall.Once); status.Code(err) == codes.InvalidArgument {
 		// Its message may quote the event.
 		return poller.Invalid(fmt.Errorf("the Pub/Sub topic %s refuses a message as invalid; check its schema", batch.Destination))
+	} else if status.Code(err) == codes.ResourceExhausted {
+		return poller.Throttled(fmt.Errorf("%w; if this lasts, ask for a higher publishing quota", explain(err, batch.Destination, publisherRole)), 0)
 	} else if err != nil {
 		return explain(err, batch.Destination, publisherRole)
 	}

@@ -5,12 +5,14 @@ import (
 	"time"
 )
 
-// Activity is what status shows. Nothing that is published depends on it.
+// Activity is what runs have seen, for status and the next run. No event depends on it.
 type Activity struct {
 	LastRun *LastRun `json:"last_run,omitempty"`
 	// CurrentAt says that every change committed before it is published.
 	CurrentAt time.Time `json:"current_at,omitzero"`
 	Retained  *Retained `json:"retained,omitempty"`
+	// Allowance spares the next run from finding the stream's limit again.
+	Allowance Allowance `json:"allowance,omitzero"`
 	// Counts holds the acknowledged events of each table, by its name.
 	Counts map[string]Counts `json:"counts,omitempty"`
 }

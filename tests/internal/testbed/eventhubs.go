@@ -21,6 +21,12 @@ type Hub struct {
 	Partitions, MaxBytes int
 }
 
+const (
+	serverBusy = "com.microsoft:server-busy"
+	// busyWait is how long a namespace whose units are spent asks to be left alone.
+	busyWait = 4 * time.Second
+)
+
 // HubEvent is an event that a hub has accepted.
 type HubEvent struct {
 	Partition  int
@@ -64,6 +70,7 @@ type EventHubs struct {
 	faults      EventHubsFaults
 	hubs        map[string]*hubLog
 	connections map[net.Conn]bool
+	quota       Quota
 	busyUntil   time.Time
 	throttled   int
 }
@@ -202,7 +209,7 @@ func (e *EventHubs) store(hub string, partition int, batch []byte) (refusal amqp
 	}
 	if e.faults.Throttle != nil && e.faults.Throttle() || !e.admit(len(messages), len(batch)) {
 		e.throttled++
-		return "com.microsoft:server-busy", false
+		return serverBusy, false
 	}
 	for _, message := range messages {
 		sequence := len(log.partitions[partition])
@@ -216,17 +223,18 @@ func (e *EventHubs) store(hub string, partition int, batch []byte) (refusal amqp
 	return "", e.faults.LoseReply != nil && e.faults.LoseReply()
 }
 
-// admit lets a batch in unless the namespace is still paying for earlier ones.
+// admit lets a batch in unless the namespace's units are spent. It then refuses all for the time that it asks to be left alone.
 func (e *EventHubs) admit(count, bytes int) bool {
-	if e.faults.ThroughputUnits == 0 {
+	switch {
+	case e.faults.ThroughputUnits == 0:
 		return true
+	case time.Now().Before(e.busyUntil):
+	case e.quota.Admit(float64(e.faults.ThroughputUnits), count, bytes):
+		return true
+	default:
+		e.busyUntil = time.Now().Add(busyWait)
 	}
-	if time.Now().Before(e.busyUntil) {
-		return false
-	}
-	cost := max(time.Duration(count)*time.Millisecond, time.Duration(bytes)*time.Microsecond)
-	e.busyUntil = time.Now().Add(cost / time.Duration(e.faults.ThroughputUnits))
-	return true
+	return false
 }
 
 // unpackBatch reads the message whose data sections are each a message.

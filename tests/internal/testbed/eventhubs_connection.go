@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -167,7 +168,11 @@ func (c *hubConnection) receive(link *hubLink) (stayOpen bool) {
 	}
 	refusal, loseReply := c.namespace.store(link.hub, link.partition, message)
 	if refusal != "" {
-		outcome = amqpList(amqpRejected, amqpList(amqpError, amqpSymbol(string(refusal))))
+		description := "refused"
+		if refusal == serverBusy && c.namespace.currentFaults().ThroughputUnits > 0 {
+			description = fmt.Sprintf("The entity is being throttled. Please wait %.0f seconds and try again.", busyWait.Seconds())
+		}
+		outcome = amqpList(amqpRejected, amqpList(amqpError, amqpSymbol(string(refusal)), amqpString(description)))
 	}
 	if !loseReply {
 		time.AfterFunc(c.namespace.currentFaults().Latency, func() {

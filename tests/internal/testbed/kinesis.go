@@ -3,6 +3,8 @@ package testbed
 import (
 	"cmp"
 	"context"
+	"crypto/md5"
+	"encoding/binary"
 	"encoding/json"
 	"math/rand/v2"
 	"net/http"
@@ -15,6 +17,9 @@ const throttled = "ProvisionedThroughputExceededException"
 
 // KinesisFaults are what goes wrong in front of the streams. All but Down and Error concern PutRecords alone.
 type KinesisFaults struct {
+	// Shards each admit what a Quota does, and refuse the rest. Zero is no limit. BySecond is that of the Quota.
+	Shards   int
+	BySecond bool
 	// Shuffle writes each request's records in a random order, as Kinesis may.
 	Shuffle bool
 	// FailShare is the share of records that are refused one by one.
@@ -69,6 +74,21 @@ type Kinesis struct {
 type kinesisStream struct {
 	KinesisStream
 	accepted []KinesisRecord
+	sent     int
+	quotas   map[int]*Quota // by shard
+}
+
+// admit finds a record's shard as Kinesis does, and charges it.
+func (s *kinesisStream) admit(record KinesisRecord, faults KinesisFaults) bool {
+	if faults.Shards == 0 {
+		return true
+	}
+	hash := md5.Sum([]byte(record.PartitionKey))
+	shard := int(binary.BigEndian.Uint16(hash[:])) * faults.Shards >> 16
+	if s.quotas[shard] == nil {
+		s.quotas[shard] = &Quota{BySecond: faults.BySecond}
+	}
+	return s.quotas[shard].Admit(1, 1, len(record.Data)+len(record.PartitionKey))
 }
 
 // kinesisInput has the fields of every request that is served here.
@@ -103,7 +123,7 @@ func (k *Kinesis) CreateStream(ctx context.Context, stream KinesisStream) error 
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.streams[stream.Name] = &kinesisStream{KinesisStream: stream}
+	k.streams[stream.Name] = &kinesisStream{KinesisStream: stream, quotas: map[int]*Quota{}}
 	return nil
 }
 
@@ -122,6 +142,13 @@ func (k *Kinesis) Accepted(stream string) []KinesisRecord {
 		return nil
 	}
 	return slices.Clone(k.streams[stream].accepted)
+}
+
+// Sent counts the records that were put to a stream, accepted or not.
+func (k *Kinesis) Sent(stream string) int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.streams[stream].sent
 }
 
 // Requests counts the requests for an operation, such as PutRecords.
@@ -179,6 +206,7 @@ func (k *Kinesis) delay(ctx context.Context) {
 }
 
 func (k *Kinesis) put(stream *kinesisStream, records []KinesisRecord) reply {
+	stream.sent += len(records)
 	if problem := stream.check(records); problem != "" {
 		return refusal("ValidationException", problem)
 	}
@@ -192,7 +220,9 @@ func (k *Kinesis) put(stream *kinesisStream, records []KinesisRecord) reply {
 	var admitted []int
 	for i, record := range records {
 		if k.random.Float64() < k.faults.FailShare || k.faults.Refuse != nil && k.faults.Refuse(record) {
-			results[i] = putResult{ErrorCode: []string{throttled, "InternalFailure"}[k.random.IntN(2)], ErrorMessage: "injected by the test"}
+			results[i] = putResult{ErrorCode: "InternalFailure", ErrorMessage: "injected by the test"}
+		} else if !stream.admit(record, k.faults) {
+			results[i] = putResult{ErrorCode: throttled, ErrorMessage: "Rate exceeded for the shard"}
 		} else {
 			admitted = append(admitted, i)
 		}

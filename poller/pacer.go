@@ -1,0 +1,173 @@
+package poller
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/rowferry/rowferry/poller/internal/state"
+)
+
+const (
+	// Streams that limit both records and bytes admit about 1,000 bytes with each record.
+	// So one number serves for both: a message costs its size, or this if that is more.
+	leastCost = 1000
+
+	slowestRate = state.UnitRate / 10
+	// A refusal sets the rate to this share of what the stream took, and to no less than deepestCut of what it was.
+	cut, deepestCut = 0.95, 0.25
+	// Near the ceiling, the rate rises by creep a second. Away from it, that grows with the distance, up to fastestGrowth.
+	creep, climb, fastestGrowth = 0.025, 1.5, 0.6
+
+	longestRefusalPause = 500 * time.Millisecond
+	meterStep           = 100 * time.Millisecond
+)
+
+// Allowance is what a pipeline has learned of its stream's limit.
+type Allowance = state.Allowance
+
+// pacer finds a stream's limit as TCP finds a link's. It sets none until the stream throttles. Then it sends a little less
+// than was accepted, and raises that slowly near the last refusal and quickly away from it.
+type pacer struct {
+	Allowance
+	// resume is the end of the pause that a refusal began, and next is the time of the next request.
+	resume, next time.Time
+	// busySince is when it last started after having nothing to send.
+	busySince, lastCut time.Time
+	// refusedSince is zero unless the stream has throttled since it last accepted something.
+	refusedSince time.Time
+	accepted     meter
+}
+
+// window is how much may be unacknowledged. What is accepted beyond a refusal is sent again if the run ends there, so it is kept small.
+// With no rate yet, it doubles with every round trip.
+func (p *pacer) window(now time.Time, left, roundTrip time.Duration) int {
+	if p.Rate == 0 {
+		return state.UnitRate + p.accepted.lastSecond(now)
+	}
+	// Half of the time that is left is kept for sending again what is refused.
+	return int(p.Rate * min(2*(burst+roundTrip), (left-max(0, p.resume.Sub(now)))/2).Seconds())
+}
+
+// book takes the next turn for a request, and returns the time of it.
+func (p *pacer) book(now time.Time, cost int) time.Time {
+	if p.Rate == 0 {
+		return now
+	}
+	if now.Sub(p.next) > 4*burst {
+		p.busySince = now
+	}
+	// A turn that is taken a little late does not delay those after it.
+	turn := later(p.next, now.Add(-burst/2))
+	length := float64(cost) / p.Rate
+	p.next = turn.Add(time.Duration(length * float64(time.Second)))
+	if turn.After(now) && now.Sub(p.lastCut) > time.Second {
+		p.Rate *= 1 + min(length, 1)*p.growth()
+	}
+	return turn
+}
+
+// growth is the share by which the rate rises in a second in which it holds requests back.
+func (p *pacer) growth() float64 {
+	level := p.Rate / p.Ceiling
+	// Where a refusal stops everything for seconds, it must come far more seldom.
+	caution := 1 + 4*p.Penalty.Seconds()
+	return min(fastestGrowth, (creep+climb*max(0, level-1))/caution+climb*max(0, cut-level))
+}
+
+func (p *pacer) accept(now time.Time, cost int) {
+	if p.accepted.add(now, cost); cost > 0 {
+		p.refusedSince = time.Time{}
+	}
+}
+
+// refuse lowers the rate, unless the request was under way at the last cut, or the stream has taken nothing since.
+func (p *pacer) refuse(began, now time.Time, wait time.Duration) {
+	news := began.After(p.lastCut) && p.refusedSince.IsZero()
+	p.refusedSince = cmp.Or(p.refusedSince, now)
+	p.resume = later(p.resume, now.Add(max(wait, burst, min(now.Sub(p.refusedSince), longestRefusalPause))))
+	p.next, p.Penalty = later(p.next, p.resume), wait
+	if !news {
+		return
+	}
+	taken := float64(p.accepted.lastSecond(now))
+	if p.Rate == 0 {
+		p.Ceiling = max(taken, cmp.Or(p.Ceiling, state.UnitRate))
+	} else {
+		taken = p.limit(now, taken)
+		p.Ceiling = taken
+	}
+	p.Rate, p.lastCut = max(cut*taken, slowestRate), now
+	p.Ceiling = max(p.Ceiling, p.Rate)
+}
+
+// limit estimates the stream's, from what it has taken in the second before a refusal.
+func (p *pacer) limit(now time.Time, taken float64) float64 {
+	switch {
+	case now.Sub(p.busySince) < time.Second: // It was not offered enough to tell.
+		taken = min(p.Rate, (p.Rate+2*p.Ceiling)/3)
+	case now.Sub(p.lastCut) < time.Second: // The pause has lowered it.
+		taken = max(taken, p.Rate*0.9)
+	}
+	taken = min(max(taken, p.Rate*deepestCut), p.Rate)
+	// A stream that has saved up unused room takes more than its limit for a moment.
+	return max(min(taken, p.Ceiling*1.02), taken*3/4)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// meter adds up the costs of the last second.
+type meter struct {
+	steps [time.Second / meterStep]int
+	// began is the start of the newest step.
+	began time.Time
+}
+
+func (m *meter) add(now time.Time, cost int) {
+	if passed := now.Sub(m.began) / meterStep; passed > time.Duration(len(m.steps)) {
+		*m = meter{began: now}
+	} else if passed > 0 {
+		copy(m.steps[passed:], m.steps[:])
+		clear(m.steps[:passed])
+		m.began = m.began.Add(passed * meterStep)
+	}
+	m.steps[0] += cost
+}
+
+func (m *meter) lastSecond(now time.Time) (cost int) {
+	m.add(now, 0)
+	for _, step := range m.steps {
+		cost += step
+	}
+	// The newest step has only begun, so the oldest stands in for the rest of it.
+	return cost + int(float64(m.steps[len(m.steps)-1])*(1-float64(now.Sub(m.began))/float64(meterStep)))
+}
+
+// Allowance returns what the Publisher has learned, for the one that sends next.
+func (p *Publisher) Allowance() Allowance {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	a := p.pacer.Allowance
+	a.Pause = max(0, time.Until(p.pacer.resume))
+	return a
+}
+
+// SetAllowance goes on from what another Publisher has learned.
+func (p *Publisher) SetAllowance(a Allowance) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	resume := time.Now().Add(a.Pause)
+	p.pacer = pacer{Allowance: a, resume: resume, next: resume, busySince: resume}
+}
+
+// Fitting lowers a number of messages to what a stream that throttles takes in a second.
+func (p *Publisher) Fitting(messages int) int {
+	if rate := p.Allowance().Rate; rate > 0 {
+		return min(messages, max(1, int(rate/leastCost)))
+	}
+	return messages
+}

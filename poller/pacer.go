@@ -42,7 +42,7 @@ type pacer struct {
 // With no rate yet, it doubles with every round trip.
 func (p *pacer) window(now time.Time, left, roundTrip time.Duration) int {
 	if p.Rate == 0 {
-		return state.UnitRate + p.accepted.lastSecond(now)
+		return int(cmp.Or(p.Ceiling, state.UnitRate)) + p.accepted.lastSecond(now)
 	}
 	// Half of the time that is left is kept for sending again what is refused.
 	return int(p.Rate * min(2*(burst+roundTrip), (left-max(0, p.resume.Sub(now)))/2).Seconds())
@@ -70,7 +70,7 @@ func (p *pacer) book(now time.Time, cost int) time.Time {
 func (p *pacer) growth() float64 {
 	level := p.Rate / p.Ceiling
 	// Where a refusal stops everything for seconds, it must come far more seldom.
-	caution := 1 + 4*p.Penalty.Seconds()
+	caution := 1 + 8*p.Penalty.Seconds()
 	return min(fastestGrowth, (creep+climb*max(0, level-1))/caution+climb*max(0, cut-level))
 }
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
+	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -26,6 +26,7 @@ func (b *bench) limits(ctx context.Context) error {
 	}{
 		{"limits/shard", "A snapshot into one Kinesis shard", "g", 1, *rows / 10, false, limitedKinesis},
 		{"limits/shards", "A snapshot with UUID keys into eight Kinesis shards", "md5(g::text)::uuid", 8, *rows / 2, false, limitedKinesis},
+		{"limits/unit", "A snapshot into one Event Hubs unit", "g", 1, *rows / 10, false, limitedEventHubs},
 		{"limits/backlog", "A backlog into one Kinesis shard", "g", 1, *rows / 10, true, limitedKinesis},
 	} {
 		if !strings.HasPrefix(c.name, *only) {
@@ -63,8 +64,10 @@ func (b *bench) drainInto(ctx context.Context, db *testbed.Database, stream limi
 			return 0, err
 		}
 	}
-	p := b.unready(db, "limits", "SNAPSHOT=initial")
-	p.variables = append(p.variables, stream.variables...)
+	p := b.unready(db, "limits")
+	if p.variables = append(p.variables, stream.variables...); !backlog {
+		p.variables = append(p.variables, "ROWFERRY_SNAPSHOT=initial")
+	}
 	if _, err := p.run(ctx, "setup"); err != nil {
 		return 0, err
 	}
@@ -86,9 +89,21 @@ func limitedKinesis(ctx context.Context, shards int) (limitedStream, error) {
 	if err != nil {
 		return limitedStream{}, err
 	}
-	cloud.Kinesis.SetFaults(testbed.KinesisFaults{Shards: shards, BySecond: true, Latency: 20 * time.Millisecond})
+	cloud.Kinesis.SetFaults(testbed.KinesisFaults{Shards: shards, BySecond: true, Latency: callLatency})
 	return limitedStream{
 		variables: append(cloud.Variables(), "ROWFERRY_STREAM=kinesis://limited"),
 		sent:      func() int { return cloud.Kinesis.Sent("limited") }, stop: cloud.Stop,
 	}, cloud.Kinesis.CreateStream(ctx, testbed.KinesisStream{Name: "limited"})
+}
+
+func limitedEventHubs(_ context.Context, units int) (limitedStream, error) {
+	namespace, err := testbed.StartEventHubs(testbed.Hub{Name: "limited", Partitions: 4})
+	if err != nil {
+		return limitedStream{}, err
+	}
+	namespace.SetFaults(testbed.EventHubsFaults{ThroughputUnits: units, Latency: callLatency})
+	return limitedStream{
+		variables: []string{azureconfig.EventHubsVariable + "=" + namespace.ConnectionString(), "ROWFERRY_STREAM=eventhubs://bench-namespace/limited"},
+		sent:      namespace.Sent, stop: namespace.Stop,
+	}, nil
 }

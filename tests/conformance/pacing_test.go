@@ -116,7 +116,7 @@ func TestAPublisherUsesWhatAStreamAdmitsAndSendsLittleTwice(t *testing.T) {
 	}{
 		{name: "one shard", size: 700, before: 1, after: 1},
 		{name: "eight shards", size: 5000, before: 8, after: 8},
-		{name: "large events", size: 20_000, before: 2, after: 2},
+		{name: "large events", size: 20_000, before: 1, after: 1},
 		{name: "more shards", size: 2000, before: 1, after: 4},
 		{name: "fewer shards", size: 2000, before: 4, after: 1},
 		{name: "a quota", lanes: 16, size: 700, before: 1, after: 1},

@@ -73,6 +73,7 @@ type EventHubs struct {
 	quota       Quota
 	busyUntil   time.Time
 	throttled   int
+	sent        int
 }
 
 type hubLog struct {
@@ -153,6 +154,13 @@ func (e *EventHubs) Throttled() int {
 	return e.throttled
 }
 
+// Sent counts the events that it was sent, accepted or not.
+func (e *EventHubs) Sent() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.sent
+}
+
 func (e *EventHubs) accept() {
 	for {
 		connection, err := e.listener.Accept()
@@ -207,6 +215,7 @@ func (e *EventHubs) store(hub string, partition int, batch []byte) (refusal amqp
 	if err != nil {
 		return amqp.ErrCondDecodeError, false
 	}
+	e.sent += len(messages)
 	if e.faults.Throttle != nil && e.faults.Throttle() || !e.admit(len(messages), len(batch)) {
 		e.throttled++
 		return serverBusy, false

@@ -85,7 +85,7 @@ func (r *reader) conclude(ctx context.Context, c *call, err error) error {
 	}
 	// Moving on even when nothing came keeps a quiet pipeline from holding other tables' WAL.
 	if c.rows < c.limit && c.end > r.position.lsn {
-		r.position = position{r.position.epoch, c.end, 0}
+		r.position = logPosition{r.position.epoch, c.end, 0}
 	}
 	rereads := c.restart <= r.start.lsn
 	r.gained = r.gained || !rereads

@@ -109,7 +109,7 @@ func (d *decoder) accept(ctx context.Context, at pg.LSN, data []byte) error {
 
 // published reports whether an earlier run published this change of the accepted transaction.
 func (d *decoder) published(index uint64) bool {
-	return position{lsn: d.accepted.commit, step: changeStep(index) | 1}.before(d.start)
+	return logPosition{lsn: d.accepted.commit, step: changeStep(index) | 1}.before(d.start)
 }
 
 func (d *decoder) acceptRelation(ctx context.Context, data []byte) error {
@@ -174,7 +174,7 @@ func (d *decoder) apply(ctx context.Context, s step, m *message) error {
 				return err
 			}
 		}
-		d.position = position{d.position.epoch, m.lsn, 0}
+		d.position = logPosition{d.position.epoch, m.lsn, 0}
 		return nil
 	}
 	if err := d.claim(ctx, d.applied.commit); err != nil {
@@ -188,7 +188,7 @@ func (d *decoder) apply(ctx context.Context, s step, m *message) error {
 	if err := d.encoder.Publish(ctx, s.relation.table, c); err != nil {
 		return err
 	}
-	if next := (position{d.position.epoch, d.applied.commit, changeStep(s.index + 1)}); d.position.before(next) {
+	if next := (logPosition{d.position.epoch, d.applied.commit, changeStep(s.index + 1)}); d.position.before(next) {
 		d.position = next
 	}
 	return nil
@@ -212,7 +212,7 @@ func (d *decoder) begin(at pg.LSN, m *message) {
 // locate fills in the fields of the change that depend on its place.
 func (d *decoder) locate(at pg.LSN, index uint64) {
 	c := &d.change
-	c.Position = position{d.position.epoch, d.applied.commit, changeStep(index)}.append(c.Position[:0])
+	c.Position = logPosition{d.position.epoch, d.applied.commit, changeStep(index)}.append(c.Position[:0])
 	digits := strconv.AppendUint(c.Details[pg.DetailLSN][:0], uint64(at), 10)
 	c.Details[pg.DetailLSN] = digits
 	c.Sequence = append(append(c.Sequence[:d.applied.sequencePrefix], digits...), `\"]"`...)

@@ -18,7 +18,7 @@ import (
 type examination struct {
 	*Source
 	*plan
-	saved    *capture
+	saved    *checkpoint
 	findings []poller.Finding
 }
 

@@ -149,7 +149,7 @@ func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 		return false, err
 	}
 	if idle > r.position.lsn {
-		r.position = position{r.position.epoch, idle, 0}
+		r.position = logPosition{r.position.epoch, idle, 0}
 	}
 	if caughtUp = caughtUp && r.position.lsn >= f.owed; caughtUp {
 		r.reachedEnd, r.Pace = true, 0

@@ -5,12 +5,12 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
 
-func (c *capture) captured() pg.Captured {
+func (c *checkpoint) captured() pg.Captured {
 	return pg.Captured{Tables: c.tables, Hidden: c.Hidden}
 }
 
 // checkRules fails if a column rule matches nothing, and remembers which columns the rules hide.
-func (c *capture) checkRules(cat *pg.Catalog, encoder *envelope.Encoder) error {
+func (c *checkpoint) checkRules(cat *pg.Catalog, encoder *envelope.Encoder) error {
 	hidden, err := c.captured().CheckRules(cat, encoder)
 	if err == nil {
 		c.Hidden = hidden
@@ -20,7 +20,7 @@ func (c *capture) checkRules(cat *pg.Catalog, encoder *envelope.Encoder) error {
 
 // rememberHidden notes the columns that a rule hides under their names in the log, which
 // the catalog may never have shown. It reports whether there was a new one.
-func (c *capture) rememberHidden(r *relation, encoder *envelope.Encoder) (changed bool) {
+func (c *checkpoint) rememberHidden(r *relation, encoder *envelope.Encoder) (changed bool) {
 	for i, column := range r.definition.Columns {
 		if r.Traced[i] == nil {
 			continue

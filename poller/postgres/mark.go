@@ -24,7 +24,7 @@ type slotAndMark struct {
 	name    string
 }
 
-func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *capture) (*slotAndMark, error) {
+func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *checkpoint) (*slotAndMark, error) {
 	m, publication := &slotAndMark{name: s.settings.SlotName}, s.settings.PublicationName
 	if c.hasLog() {
 		m.name, publication = c.Slot, c.Publication
@@ -37,7 +37,7 @@ func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *capture
 
 func (m *slotAndMark) linePrefix() string { return "rowferry slot=" + m.name + " " }
 
-func (m *slotAndMark) owner(c *capture) poller.Owner {
+func (m *slotAndMark) owner(c *checkpoint) poller.Owner {
 	o := poller.Owner{Exists: m.Slot != nil && m.checkSlot(m.name) == nil, Described: c.describes(&m.status)}
 	o.Elsewhere = c.hasLog() && !o.Described
 	for line := range strings.SplitSeq(m.Comment, "\n") {
@@ -66,7 +66,7 @@ func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owne
 
 // SetMark implements poller.Provisioner. The zero mark removes the slot's line.
 func (s *Source) SetMark(ctx context.Context, mark poller.Mark) error {
-	m, err := s.readSlotAndMark(ctx, &s.admin, &capture{})
+	m, err := s.readSlotAndMark(ctx, &s.admin, &checkpoint{})
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ func (s *Source) Find(ctx context.Context, epoch string) (*poller.Found, error) 
 	if err := c.reconcile(st, s.settings, func(string) {}); err != nil {
 		return nil, err
 	}
-	return &poller.Found{Checkpoint: c.checkpoint(), Ours: st.Publication.Ours}, nil
+	return &poller.Found{Checkpoint: c.encode(), Ours: st.Publication.Ours}, nil
 }
 
 // DropLog implements poller.Provisioner.

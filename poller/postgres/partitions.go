@@ -69,7 +69,7 @@ func keylessParentProblem(table fmt.Stringer) string {
 	return fmt.Sprintf("a new partition of %s gets no replica identity, and is published with it, so Postgres refuses the application's UPDATE and DELETE on it", table)
 }
 
-func (c *capture) notePartition(st *status, table string, leaf *pg.Listed) {
+func (c *checkpoint) notePartition(st *status, table string, leaf *pg.Listed) {
 	if c.Partitions == nil {
 		c.Partitions = map[string]partition{}
 	}
@@ -77,13 +77,13 @@ func (c *capture) notePartition(st *status, table string, leaf *pg.Listed) {
 }
 
 // follows reports whether a partition's changes have been its table's ever since it was noted.
-func (c *capture) follows(table string, leaf *pg.Listed) bool {
+func (c *checkpoint) follows(table string, leaf *pg.Listed) bool {
 	known, ok := c.Partitions[leaf.ID]
 	return ok && known.Table == table && known.Gone == 0
 }
 
 // lostPartitions lists those of a table that left the publication, if only for a while.
-func (c *capture) lostPartitions(st *status, table string) (names []string) {
+func (c *checkpoint) lostPartitions(st *status, table string) (names []string) {
 	for _, leaf := range st.leaves(table) {
 		if c.follows(table, leaf) && (!leaf.Published || leaf.Binding != c.Partitions[leaf.ID].Binding) {
 			names = append(names, leaf.String())
@@ -93,7 +93,7 @@ func (c *capture) lostPartitions(st *status, table string) (names []string) {
 }
 
 // reconcilePartitions notes those that came and went. What a new one held when it was published is in no log.
-func (c *capture) reconcilePartitions(st *status, known map[string]bool, warn func(string)) {
+func (c *checkpoint) reconcilePartitions(st *status, known map[string]bool, warn func(string)) {
 	for _, table := range c.tables {
 		if table.Binding != byPartition {
 			continue
@@ -115,7 +115,7 @@ func (c *capture) reconcilePartitions(st *status, known map[string]bool, warn fu
 	c.noteGone(st)
 }
 
-func (c *capture) noteGone(st *status) {
+func (c *checkpoint) noteGone(st *status) {
 	for id, known := range c.Partitions {
 		leaf := st.ByID[id]
 		if below := st.isBelow(leaf, known.Table); known.Gone == 0 && (!below || !c.captures(known.Table)) {
@@ -125,14 +125,14 @@ func (c *capture) noteGone(st *status) {
 	}
 }
 
-func (c *capture) markIncomplete(table string) {
+func (c *checkpoint) markIncomplete(table string) {
 	if !slices.Contains(c.Incomplete, table) {
 		c.Incomplete = append(c.Incomplete, table)
 	}
 }
 
 // notePublished ends a setup that had these tables before. A partition that was neither published nor empty leaves its table incomplete.
-func (c *capture) notePublished(ctx context.Context, db *pg.Session, st *status, earlier []state.Table) error {
+func (c *checkpoint) notePublished(ctx context.Context, db *pg.Session, st *status, earlier []state.Table) error {
 	owners := map[string]string{}
 	for _, table := range c.tables {
 		if !st.ByID[table.ID].Partitioned {

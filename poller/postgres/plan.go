@@ -189,7 +189,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 			}
 		}
 	}
-	if err := cmp.Or(c.checkRules(p.catalog, s.silentEncoder(p.Database)), fits(c.checkpoint())); err != nil {
+	if err := cmp.Or(c.checkRules(p.catalog, s.silentEncoder(p.Database)), fits(c.encode())); err != nil {
 		return nil, err
 	}
 	if !c.hasLog() && (p.Slot == nil || p.Slot.Lost || saved.Source != nil) {
@@ -205,7 +205,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 }
 
 // checkContinuity keeps setup from papering over a gap.
-func (s *Source) checkContinuity(ctx context.Context, c capture) error {
+func (s *Source) checkContinuity(ctx context.Context, c checkpoint) error {
 	st, err := s.inspect(ctx, &s.main)
 	if err != nil {
 		return err
@@ -220,7 +220,7 @@ func (s *Source) checkContinuity(ctx context.Context, c capture) error {
 }
 
 // checkEvents fails on a setting that cannot be applied to the tables.
-func (s *Source) checkEvents(ctx context.Context, p *plan, c *capture, out *poller.Output) ([]poller.Table, error) {
+func (s *Source) checkEvents(ctx context.Context, p *plan, c *checkpoint, out *poller.Output) ([]poller.Table, error) {
 	for _, table := range p.catalog.Tables {
 		table.Warn(out.Warn)
 		if table.Partitioned {

@@ -9,7 +9,7 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
 
-// position is a place among the pipeline's changes. Its text is EPOCH-LSN-STEP, in
+// logPosition is a place among the pipeline's changes. Its text is EPOCH-LSN-STEP, in
 // hexadecimal digits of fixed width, so that it sorts bytewise. STEP is one of:
 //
 //	0000000000000  between transactions: every commit that starts below LSN is behind
@@ -19,7 +19,7 @@ import (
 //
 // A change's own LSN would not do: it neither rises across transactions, nor differs
 // between the rows of one COPY.
-type position struct {
+type logPosition struct {
 	epoch string
 	lsn   pg.LSN
 	step  uint64
@@ -35,26 +35,26 @@ const (
 
 func changeStep(index uint64) uint64 { return inTransaction | index<<4 }
 
-func parsePosition(text string) (p position, err error) {
+func parsePosition(text string) (p logPosition, err error) {
 	parts := strings.Split(text, "-")
 	if len(parts) == 3 {
 		at, lsnErr := strconv.ParseUint(parts[1], 16, 64)
 		step, stepErr := strconv.ParseUint(parts[2], 16, 64)
-		if p = (position{parts[0], pg.LSN(at), step}); lsnErr == nil && stepErr == nil && p.String() == text {
+		if p = (logPosition{parts[0], pg.LSN(at), step}); lsnErr == nil && stepErr == nil && p.String() == text {
 			return p, nil
 		}
 	}
-	return position{}, fmt.Errorf("the checkpoint %q is not one of a Postgres log: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
+	return logPosition{}, fmt.Errorf("the checkpoint %q is not one of a Postgres log: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
 }
 
-func (p position) String() string { return string(p.append(nil)) }
+func (p logPosition) String() string { return string(p.append(nil)) }
 
-func (p position) append(dst []byte) []byte {
+func (p logPosition) append(dst []byte) []byte {
 	dst = appendHex(append(append(dst, p.epoch...), '-'), uint64(p.lsn), 16)
 	return appendHex(append(dst, '-'), p.step, stepDigits)
 }
 
-func (p position) before(other position) bool {
+func (p logPosition) before(other logPosition) bool {
 	return p.lsn < other.lsn || p.lsn == other.lsn && p.step < other.step
 }
 

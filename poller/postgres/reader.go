@@ -14,13 +14,13 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
 
-// reader is one run's reading of the slot. Its capture's position is how far it has handed changes to the publisher.
+// reader is one run's reading of the slot. Its checkpoint's position is how far it has handed changes to the publisher.
 type reader struct {
 	*Source
-	*capture
+	*checkpoint
 	out         *poller.Output
 	checkpoints poller.Checkpointer
-	start       position
+	start       logPosition
 
 	status *status // of the read under way
 	// end is as far as that read may go. reached is what Reach would be, had nothing been claimed ahead.
@@ -118,8 +118,8 @@ func (r *reader) refresh(ctx context.Context) error {
 }
 
 func (r *reader) describe() {
-	checkpoint := r.checkpoint()
-	r.checkpoints.Describe(checkpoint.Tables, checkpoint.Source)
+	described := r.encode()
+	r.checkpoints.Describe(described.Tables, described.Source)
 }
 
 // decode publishes the result of one call, if there is anything to read.

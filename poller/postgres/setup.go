@@ -18,9 +18,9 @@ import (
 const idlePatience = 3 * time.Second
 
 // begin makes a checkpoint, without tables, at the slot's own position.
-func (s *Source) begin(st *status, epoch string) *capture {
-	return &capture{
-		position: position{epoch: epoch, lsn: st.Slot.Confirmed},
+func (s *Source) begin(st *status, epoch string) *checkpoint {
+	return &checkpoint{
+		position: logPosition{epoch: epoch, lsn: st.Slot.Confirmed},
 		details: details{
 			Server: st.Identity, Slot: s.settings.SlotName, Publication: s.settings.PublicationName, PublicationID: st.Publication.ID, Revision: st.Publication.Revision,
 			OnStandby: st.Standby, Reach: max(st.Slot.Confirmed, st.Flushed),
@@ -97,7 +97,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err := c.checkRules(p.catalog, s.silentEncoder(p.Database)); err != nil {
 		return saved, err
 	}
-	return c.checkpoint(), nil
+	return c.encode(), nil
 }
 
 func (s *Source) silentEncoder(database string) *envelope.Encoder {

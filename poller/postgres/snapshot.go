@@ -39,7 +39,7 @@ func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot
 		return snapshot.Opening{}, err
 	}
 	r.expose()
-	return snapshot.Opening{Position: position{r.position.epoch, r.position.lsn, window}.String(), Floor: floor.String()}, nil
+	return snapshot.Opening{Position: logPosition{r.position.epoch, r.position.lsn, window}.String(), Floor: floor.String()}, nil
 }
 
 // CheckSnapshot implements snapshot.Source.
@@ -60,6 +60,6 @@ func (s *Source) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, er
 	return s.snapshots(c).Open(ctx, job)
 }
 
-func (s *Source) snapshots(c *capture) pg.Snapshots {
+func (s *Source) snapshots(c *checkpoint) pg.Snapshots {
 	return pg.Snapshots{Captured: c.captured(), Settings: s.settings, Connect: s.connectors.Snapshot, Server: c.Server, Publication: c.Publication}
 }

@@ -63,15 +63,15 @@ type details struct {
 	Pace int `json:"pace,omitempty"`
 }
 
-// capture is a checkpoint as this source understands it.
-type capture struct {
+// checkpoint is a state.Checkpoint as this source understands it.
+type checkpoint struct {
 	details
-	position position
+	position logPosition
 	tables   []state.Table
 }
 
-func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
-	c = &capture{tables: slices.Clone(saved.Tables)}
+func parseCheckpoint(saved state.Checkpoint) (c *checkpoint, err error) {
+	c = &checkpoint{tables: slices.Clone(saved.Tables)}
 	if saved.Position == "" {
 		c.Hidden = saved.Hidden()
 		return c, nil
@@ -85,9 +85,9 @@ func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	return c, nil
 }
 
-func (c *capture) hasLog() bool { return c.position.epoch != "" }
+func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 
-func (c *capture) checkpoint() state.Checkpoint {
+func (c *checkpoint) encode() state.Checkpoint {
 	source, _ := json.Marshal(c.details) // It holds only text and numbers.
 	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: source}
 }
@@ -102,7 +102,7 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 		s.reader.closeFeed()
 		s.main.Close() // with any copy of the earlier slot
 	}
-	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, capture: captured, start: captured.position}
+	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position}
 	return nil
 }
 

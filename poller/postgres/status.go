@@ -141,12 +141,12 @@ func (st *status) checkSlot(name string) error {
 }
 
 // describes reports whether the checkpoint is of this database, on whichever of its servers.
-func (c *capture) describes(st *status) bool {
+func (c *checkpoint) describes(st *status) bool {
 	return st.System == c.Server.System && st.DatabaseID == c.Server.DatabaseID
 }
 
 // checkLog fails unless the slot still holds every change from the checkpoint on. It comes after follow.
-func (c *capture) checkLog(st *status, s *settings.Settings) error {
+func (c *checkpoint) checkLog(st *status, s *settings.Settings) error {
 	if c.Slot != s.SlotName || c.Publication != s.PublicationName {
 		return settings.Errorf("the checkpoint belongs to the slot %s and the publication %s: set ROWFERRY_SLOT_NAME and ROWFERRY_PUBLICATION_NAME to those, or run `rowferry teardown` first", c.Slot, c.Publication)
 	}
@@ -190,7 +190,7 @@ func (st *status) barrier() string {
 func (st *status) open() []uint32 { return slices.Concat(st.Running, st.Horizon) }
 
 // liftBarriers frees the tables whose barriers the log has reached, and whose transactions have all ended.
-func (c *capture) liftBarriers(st *status) {
+func (c *checkpoint) liftBarriers(st *status) {
 	for i, table := range c.tables {
 		if table.Barrier == "" {
 			continue

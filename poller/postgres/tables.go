@@ -29,7 +29,7 @@ func (st *status) want(s *settings.Settings, captured, former []state.Table) (pg
 // reconcile brings the captured tables up to date with the database. A table that was
 // replaced or left the publication is a gap: its changes vanish with no error. Which tables
 // are captured is setup's decision, except that one which is published and wanted is taken in.
-func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string)) error {
+func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(string)) error {
 	w, err := st.want(s, c.tables, c.tables)
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ const (
 
 // follow moves a checkpoint onto the server's timeline, unless consumers may have seen
 // something that the timeline lacks. It reports whether the position went back.
-func (s *Source) follow(ctx context.Context, c *capture, st *status) (rewound bool, err error) {
+func (s *Source) follow(ctx context.Context, c *checkpoint, st *status) (rewound bool, err error) {
 	if !c.describes(st) || st.Standby && !c.OnStandby || st.Timeline == c.Server.Timeline {
 		return false, nil
 	}
@@ -40,12 +40,12 @@ func (s *Source) follow(ctx context.Context, c *capture, st *status) (rewound bo
 	c.Server.Timeline = st.Timeline
 	// An idle checkpoint passes WAL without events, and the new timeline has other WAL there.
 	if rewound = c.position.lsn > fork; rewound {
-		c.position = position{epoch: c.position.epoch, lsn: fork}
+		c.position = logPosition{epoch: c.position.epoch, lsn: fork}
 	}
 	return rewound, nil
 }
 
-func (c *capture) captures(id string) bool {
+func (c *checkpoint) captures(id string) bool {
 	return slices.ContainsFunc(c.tables, func(t state.Table) bool { return t.ID == id })
 }
 
@@ -91,7 +91,7 @@ func (s *Source) findFork(ctx context.Context, earlier, present string) (fork pg
 
 // crossFailover is the reader's use of follow.
 func (r *reader) crossFailover(ctx context.Context, st *status) error {
-	next := *r.capture
+	next := *r.checkpoint
 	if r.status != nil && st.Timeline != r.Server.Timeline {
 		next.Reach = r.reached // This run knows better than what it claimed.
 	}
@@ -109,13 +109,13 @@ func (r *reader) crossFailover(ctx context.Context, st *status) error {
 		// One write must carry both: the new timeline with the old position would skip what lies between.
 		if err := r.checkpoints.NewEpoch(ctx, func(epoch string) state.Checkpoint {
 			next.position.epoch = epoch
-			return next.checkpoint()
+			return next.encode()
 		}); err != nil {
 			return err
 		}
 		r.start = next.position
 	}
-	*r.capture = next
+	*r.checkpoint = next
 	r.out.Warn("the database has failed over, and the pipeline goes on from its checkpoint with nothing lost")
 	return nil
 }

@@ -27,10 +27,10 @@ type details struct {
 	Hidden map[string]map[int]string `json:"hidden,omitempty"`
 }
 
-// capture is a checkpoint as this source understands it.
-type capture struct {
+// checkpoint is a state.Checkpoint as this source understands it.
+type checkpoint struct {
 	details
-	position position
+	position logPosition
 	tables   []boundTable
 }
 
@@ -46,8 +46,8 @@ type boundTable struct {
 
 func (t *boundTable) bind(in *instance) { t.instanceID, t.instanceName = in.id, in.name }
 
-func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
-	c = &capture{}
+func parseCheckpoint(saved state.Checkpoint) (c *checkpoint, err error) {
+	c = &checkpoint{}
 	if saved.Position == "" {
 		c.Hidden = saved.Hidden()
 		return c, nil
@@ -56,7 +56,7 @@ func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 		return nil, err
 	}
 	if err := json.Unmarshal(saved.Source, &c.details); err != nil {
-		return nil, fmt.Errorf("the checkpoint does not describe SQL Server's change data capture: %w", err)
+		return nil, fmt.Errorf("the checkpoint does not describe SQL Server's change data checkpoint: %w", err)
 	}
 	for _, table := range saved.Tables {
 		bound, parts := boundTable{Table: table}, strings.SplitN(table.Binding, " ", 4)
@@ -69,9 +69,9 @@ func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	return c, nil
 }
 
-func (c *capture) hasLog() bool { return c.position.epoch != "" }
+func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 
-func (c *capture) checkpoint() state.Checkpoint {
+func (c *checkpoint) encode() state.Checkpoint {
 	saved := state.Checkpoint{Position: c.position.String()}
 	saved.Source, _ = json.Marshal(c.details) // It holds only text and numbers.
 	for _, t := range c.tables {
@@ -81,7 +81,7 @@ func (c *capture) checkpoint() state.Checkpoint {
 	return saved
 }
 
-func (c *capture) table(id string) *boundTable {
+func (c *checkpoint) table(id string) *boundTable {
 	if i := slices.IndexFunc(c.tables, func(t boundTable) bool { return t.ID == id }); i >= 0 {
 		return &c.tables[i]
 	}
@@ -90,18 +90,18 @@ func (c *capture) table(id string) *boundTable {
 
 // lagging says that a replica has yet to show what the pipeline has seen elsewhere. One with a lower
 // LSN at a later time follows a restored database. The hour allows for a change of the clocks.
-func (c *capture) lagging(st *status) bool {
+func (c *checkpoint) lagging(st *status) bool {
 	return st.replica && st.newest.LSN.below(c.Anchor.LSN) && !st.newest.local.After(c.Anchor.localTime().Add(time.Hour))
 }
 
 // purged says that cleanup has removed the anchor, which then tells nothing of the database.
-func (c *capture) purged(st *status) bool {
+func (c *checkpoint) purged(st *status) bool {
 	return c.Anchor.LSN.known() && c.Anchor.LSN.below(st.oldest.LSN)
 }
 
 // reconcile fails unless the database still holds every change from the checkpoint on. It moves
 // each table to its newest instance that does.
-func (c *capture) reconcile(ctx context.Context, db *session, st *status, s *settings.Settings) error {
+func (c *checkpoint) reconcile(ctx context.Context, db *session, st *status, s *settings.Settings) error {
 	purged := c.purged(st)
 	switch {
 	case st.database != c.Database:
@@ -143,7 +143,7 @@ func (c *capture) reconcile(ctx context.Context, db *session, st *status, s *set
 }
 
 // follow binds a table to the instance that holds its next change, or says why none does.
-func (c *capture) follow(ctx context.Context, db *session, st *status, t *boundTable) (gap string, err error) {
+func (c *checkpoint) follow(ctx context.Context, db *session, st *status, t *boundTable) (gap string, err error) {
 	now := st.byID[t.ID]
 	in := now.instance(t.instanceID)
 	if t.pending && in != nil {
@@ -186,7 +186,7 @@ func notOnReplica(what string) error {
 }
 
 // explainAbsence tells a lost permission, which loses no change, from a lost instance.
-func (c *capture) explainAbsence(ctx context.Context, db *session, st *status, t *boundTable) (gap string, err error) {
+func (c *checkpoint) explainAbsence(ctx context.Context, db *session, st *status, t *boundTable) (gap string, err error) {
 	now, exists := st.byID[t.ID], false
 	if now != nil && slices.ContainsFunc(now.instances, func(in *instance) bool { return in.name == t.instanceName }) {
 		return fmt.Sprintf("the capture instance %s of %s was replaced", t.instanceName, t), nil

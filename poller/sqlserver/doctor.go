@@ -137,7 +137,7 @@ func (s *Source) diagnoseRights(ctx context.Context, polled *status) (findings [
 	return findings
 }
 
-func (s *Source) diagnoseTables(ctx context.Context, st *status, c *capture, seesAll bool) (findings []poller.Finding, _ error) {
+func (s *Source) diagnoseTables(ctx context.Context, st *status, c *checkpoint, seesAll bool) (findings []poller.Finding, _ error) {
 	wanted, unmatched, err := st.want(s.settings)
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ type layout struct {
 	table   *envelope.Table
 }
 
-func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *boundTable, name settings.TableName, now *catalogTable, captured []column) (*layout, *envelope.Definition, error) {
+func (c *checkpoint) compile(s *settings.Settings, encoder *envelope.Encoder, t *boundTable, name settings.TableName, now *catalogTable, captured []column) (*layout, *envelope.Definition, error) {
 	if len(captured) == 0 || len(now.columns) == 0 {
 		return nil, nil, fmt.Errorf("the server lists no columns for %s: check that the table exists, and that the database user has SELECT on it", t)
 	}
@@ -57,9 +57,9 @@ func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *bo
 
 // checkRules fails if a column rule matches nothing. It also remembers which columns the
 // rules hide, so that a column stays hidden when its table is renamed.
-func (c *capture) checkRules(st *status, cat catalog, encoder *envelope.Encoder) error {
+func (c *checkpoint) checkRules(st *status, cat catalog, encoder *envelope.Encoder) error {
 	var tables []settings.TableName
-	captured := c.checkpoint().Tables
+	captured := c.encode().Tables
 	for _, t := range captured {
 		if now := st.byID[t.ID]; now != nil {
 			tables = append(tables, now.TableName)
@@ -101,7 +101,7 @@ func (in *instance) lists(col column) bool {
 	return strings.Contains(", "+in.columnList+",", ", "+identifier(col.name)+",")
 }
 
-func (c *capture) tableIDs() (ids []string) {
+func (c *checkpoint) tableIDs() (ids []string) {
 	for _, t := range c.tables {
 		ids = append(ids, t.ID)
 	}

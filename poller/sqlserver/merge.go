@@ -30,7 +30,7 @@ func (r *reader) merge(ctx context.Context, feeds []*feed, commits []commit) (co
 			serial = 1
 		}
 		f.take(&change)
-		change.Position = position{epoch: r.position.epoch, place: at, inside: true}.append(change.Position[:0])
+		change.Position = logPosition{epoch: r.position.epoch, place: at, inside: true}.append(change.Position[:0])
 		change.Details[detailChangeLSN], change.Details[detailSerial] = at.seqval.appendJSON(change.Details[detailChangeLSN][:0]), serialNumbers[serial]
 		if err := r.encoder.Publish(ctx, f.table, &change); err != nil {
 			return count, err
@@ -58,7 +58,7 @@ func (r *reader) beginTransaction(at lsn, commits *[]commit, change *envelope.Ch
 	change.Details[detailCommitLSN] = at.appendJSON(change.Details[detailCommitLSN][:0])
 	if r.settings.ProvideTransactionMetadata {
 		change.TransactionID = at.append(change.TransactionID[:0])
-		r.encoder.Begin(change.TransactionID, position{epoch: r.position.epoch, place: place{commit: at}, inside: true}.append(nil))
+		r.encoder.Begin(change.TransactionID, logPosition{epoch: r.position.epoch, place: place{commit: at}, inside: true}.append(nil))
 	}
 }
 
@@ -66,5 +66,5 @@ func (r *reader) endTransaction(ctx context.Context, at lsn, change *envelope.Ch
 	if !at.known() || !r.settings.ProvideTransactionMetadata {
 		return nil
 	}
-	return r.encoder.End(ctx, change.TransactionID, position{epoch: r.position.epoch, place: place{commit: at, command: endCommand}, inside: true}.append(nil))
+	return r.encoder.End(ctx, change.TransactionID, logPosition{epoch: r.position.epoch, place: place{commit: at, command: endCommand}, inside: true}.append(nil))
 }

@@ -49,7 +49,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 }
 
 // elsewhere is false on another server that has the pipeline's last commit, as one has after a failover.
-func (c *capture) elsewhere(st *status) bool {
+func (c *checkpoint) elsewhere(st *status) bool {
 	hasAnchor := c.Anchor.LSN.known() && st.anchored.anchor == c.Anchor
 	return c.hasLog() && (st.database != c.Database || c.Server != "" && st.name != c.Server && !hasAnchor)
 }

@@ -29,13 +29,13 @@ const enableDatabase = "EXEC sys.sp_cdc_enable_db"
 
 const platformSQL = `SELECT DB_ID(N'rdsadmin'), OBJECT_ID(N'msdb.dbo.rds_cdc_enable_db'), OBJECT_ID(N'msdb.dbo.gcloudsql_cdc_enable_db')`
 
-func (s *Source) plan(ctx context.Context, c *capture) (*plan, error) {
+func (s *Source) plan(ctx context.Context, c *checkpoint) (*plan, error) {
 	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
 	switch {
 	case err != nil:
 		return nil, err
 	case st.engine == express || strings.HasPrefix(st.edition, "Web "):
-		return nil, fmt.Errorf("this server is the %s, which has no change data capture: it takes the Standard, Enterprise or Developer edition", st.edition)
+		return nil, fmt.Errorf("this server is the %s, which has no change data checkpoint: it takes the Standard, Enterprise or Developer edition", st.edition)
 	case st.engine == azureDatabase && slices.Contains([]string{"Basic", "S0", "S1", "S2"}, st.objective):
 		return nil, fmt.Errorf("the %s tier has no change data capture. %s", st.objective, azureTiers)
 	}
@@ -181,7 +181,7 @@ func (p *plan) advise(ctx context.Context, db *session, warn func(string)) error
 
 // Script implements poller.Provisioner.
 func (s *Source) Script(ctx context.Context) (string, error) {
-	p, err := s.plan(ctx, &capture{})
+	p, err := s.plan(ctx, &checkpoint{})
 	if err != nil {
 		return "", err
 	}

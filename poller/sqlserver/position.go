@@ -94,7 +94,7 @@ func (p *place) compare(other *place) int {
 // endCommand is that of a transaction's END marker.
 const endCommand = math.MaxUint32
 
-// position is a place among the pipeline's changes, in hexadecimal digits of fixed width:
+// logPosition is a place among the pipeline's changes, in hexadecimal digits of fixed width:
 //
 //	EPOCH-LSN-0NNNNNNNNNNNN   between transactions: every commit below LSN is behind. N is 0,
 //	                          or the number of the snapshot window that was opened there.
@@ -103,16 +103,16 @@ const endCommand = math.MaxUint32
 //
 // It is made of the row's own columns, so a run resumes inside a transaction without
 // counting its rows again, and whichever other tables are captured.
-type position struct {
+type logPosition struct {
 	epoch string
 	place
 	inside bool
 	window uint64
 }
 
-func (p position) String() string { return string(p.append(nil)) }
+func (p logPosition) String() string { return string(p.append(nil)) }
 
-func (p position) append(dst []byte) []byte {
+func (p logPosition) append(dst []byte) []byte {
 	dst = append(hex.AppendEncode(append(append(dst, p.epoch...), '-'), p.commit[:]), '-')
 	if !p.inside {
 		return fmt.Appendf(dst, "0%012x", p.window)
@@ -122,7 +122,7 @@ func (p position) append(dst []byte) []byte {
 	return append(hex.AppendEncode(hex.AppendEncode(append(dst, '1'), command[:]), p.seqval[:]), '0'+p.operation, '0')
 }
 
-func parsePosition(text string) (p position, err error) {
+func parsePosition(text string) (p logPosition, err error) {
 	if parts := strings.Split(text, "-"); len(parts) == 3 && p.commit.UnmarshalText([]byte(parts[1])) == nil && parts[2] != "" {
 		p.epoch = parts[0]
 		step, _ := hex.DecodeString(parts[2][1:])
@@ -134,10 +134,10 @@ func parsePosition(text string) (p position, err error) {
 			return p, nil
 		}
 	}
-	return position{}, fmt.Errorf("the checkpoint %q is not one of SQL Server's change data capture: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
+	return logPosition{}, fmt.Errorf("the checkpoint %q is not one of SQL Server's change data checkpoint: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
 }
 
 // before is the position that precedes a commit's changes.
-func (p position) before(commit lsn) position {
-	return position{epoch: p.epoch, place: place{commit: commit}}
+func (p logPosition) before(commit lsn) logPosition {
+	return logPosition{epoch: p.epoch, place: place{commit: commit}}
 }

@@ -28,10 +28,10 @@ const (
 // reader is one run's reading of the change tables.
 type reader struct {
 	*Source
-	*capture
+	*checkpoint
 	out         *poller.Output
 	checkpoints poller.Checkpointer
-	start       position
+	start       logPosition
 	zone        string
 	span        int
 	encoder     *envelope.Encoder
@@ -80,7 +80,7 @@ func (r *reader) advance(to lsn) {
 }
 
 func (r *reader) describe() {
-	described := r.checkpoint()
+	described := r.encode()
 	r.checkpoints.Describe(described.Tables, described.Source)
 }
 
@@ -119,8 +119,8 @@ func (r *reader) begin(ctx context.Context, st *status) error {
 	if direct := r.settings.DataQueryMode == "direct"; direct != r.Direct {
 		// The two modes order a transaction differently, so it is read again from its start, in a new epoch.
 		if err := r.checkpoints.NewEpoch(ctx, func(epoch string) state.Checkpoint {
-			r.Direct, r.position = direct, position{epoch: epoch, place: place{commit: r.position.commit}}
-			return r.checkpoint()
+			r.Direct, r.position = direct, logPosition{epoch: epoch, place: place{commit: r.position.commit}}
+			return r.encode()
 		}); err != nil {
 			return err
 		}
@@ -209,7 +209,7 @@ func (r *reader) explain(ctx context.Context, failure error) error {
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), failure)
 	}
-	trial := *r.capture
+	trial := *r.checkpoint
 	return cmp.Or(trial.reconcile(ctx, &r.main, st, r.settings), failure)
 }
 

@@ -58,12 +58,12 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 }
 
 // expected is a checkpoint of about the size of Setup's.
-func (p *plan) expected(c *capture) state.Checkpoint {
-	trial := &capture{details: c.details}
+func (p *plan) expected(c *checkpoint) state.Checkpoint {
+	trial := &checkpoint{details: c.details}
 	for _, table := range p.wanted {
 		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}, instanceID: table.id, instanceName: nextInstance(p.settings, table).name})
 	}
-	return trial.checkpoint()
+	return trial.encode()
 }
 
 // checkRights leaves a platform's own procedure to say who may call it.
@@ -88,8 +88,8 @@ func (p *plan) checkRights(ctx context.Context, db *session) error {
 }
 
 // checkEvents fails on a setting that cannot be applied to the tables.
-func (p *plan) checkEvents(c *capture, out *poller.Output) (tables []poller.Table, _ error) {
-	trial, encoder := &capture{details: c.details}, newEncoder(p.settings, p.database, out, "")
+func (p *plan) checkEvents(c *checkpoint, out *poller.Output) (tables []poller.Table, _ error) {
+	trial, encoder := &checkpoint{details: c.details}, newEncoder(p.settings, p.database, out, "")
 	for _, table := range p.wanted {
 		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}})
 	}
@@ -122,7 +122,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	// The start is fixed first, so that it lies below that of every new instance.
 	if !c.hasLog() {
 		c.details = details{Database: p.database, Server: p.name, Anchor: p.newest.anchor, Direct: s.settings.DataQueryMode == "direct", Hidden: c.Hidden}
-		if c.position = (position{epoch: epoch}).before(s.firstLSN); !s.firstLSN.known() {
+		if c.position = (logPosition{epoch: epoch}).before(s.firstLSN); !s.firstLSN.known() {
 			c.position.commit = p.newest.LSN.next()
 		}
 	}
@@ -152,7 +152,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err := c.checkRules(p.status, p.catalog, newEncoder(s.settings, p.database, poller.Discard(), "")); err != nil {
 		return saved, err
 	}
-	return c.checkpoint(), nil
+	return c.encode(), nil
 }
 
 // Undo implements poller.Provisioner. Capture stays on in the database, as after a teardown.

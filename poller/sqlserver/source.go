@@ -59,7 +59,7 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 	if err != nil {
 		return err
 	}
-	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, capture: captured, start: captured.position, span: firstSpan, compiled: map[string]*layout{}}
+	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position, span: firstSpan, compiled: map[string]*layout{}}
 	return nil
 }
 

@@ -92,7 +92,7 @@ func (s *session) inspect(ctx context.Context, l look) (*status, error) {
 		err = s.run(ctx, st.captureQueries(l))
 	}
 	if err != nil && !hasNumber(err, noVisibleCapture) {
-		return nil, fmt.Errorf("inspecting change data capture: %w", err)
+		return nil, fmt.Errorf("inspecting change data checkpoint: %w", err)
 	}
 	for _, table := range st.tables {
 		// Cleanup can give two instances the same start.

@@ -24,15 +24,15 @@ type details struct {
 	Keys map[string][]int `json:"keys,omitempty"`
 }
 
-// capture is a checkpoint as this source understands it.
-type capture struct {
+// checkpoint is a state.Checkpoint as this source understands it.
+type checkpoint struct {
 	details
-	position position
+	position logPosition
 	tables   []state.Table
 }
 
-func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
-	c = &capture{tables: slices.Clone(saved.Tables)}
+func parseCheckpoint(saved state.Checkpoint) (c *checkpoint, err error) {
+	c = &checkpoint{tables: slices.Clone(saved.Tables)}
 	if saved.Position == "" {
 		c.Hidden = saved.Hidden()
 		return c, nil
@@ -46,22 +46,22 @@ func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
 	return c, nil
 }
 
-func (c *capture) hasLog() bool { return c.position.epoch != "" }
+func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 
-func (c *capture) hide(table string, column int, name string) {
+func (c *checkpoint) hide(table string, column int, name string) {
 	if c.Hidden[table] == nil {
 		c.Hidden[table] = map[int]string{}
 	}
 	c.Hidden[table][column] = name
 }
 
-func (c *capture) checkpoint() state.Checkpoint {
+func (c *checkpoint) encode() state.Checkpoint {
 	source, _ := json.Marshal(c.details) // It holds only text and numbers.
 	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: source}
 }
 
 // checkLog fails unless the log still holds every change from the checkpoint on.
-func (c *capture) checkLog(log *logState, s *settings.Settings) error {
+func (c *checkpoint) checkLog(log *logState, s *settings.Settings) error {
 	gap := func(problem string) error {
 		return &poller.GapError{Reason: fmt.Sprintf("the trigger log %s %s", c.Log, problem)}
 	}
@@ -88,16 +88,16 @@ func (c *capture) checkLog(log *logState, s *settings.Settings) error {
 	return nil
 }
 
-func (c *capture) elsewhere(log *logState) bool {
+func (c *checkpoint) elsewhere(log *logState) bool {
 	return log.Generation != c.Generation && c.moved(log)
 }
 
-func (c *capture) moved(log *logState) bool {
+func (c *checkpoint) moved(log *logState) bool {
 	return log.Server.System != c.Server.System || log.Server.DatabaseID != c.Server.DatabaseID
 }
 
 // start puts the checkpoint before all that the log holds.
-func (c *capture) start(log *logState, epoch string, s *settings.Settings) {
-	c.position = position{epoch: epoch, batch: log.first()}
+func (c *checkpoint) start(log *logState, epoch string, s *settings.Settings) {
+	c.position = logPosition{epoch: epoch, batch: log.first()}
 	c.Log, c.Generation, c.Server = logName(s), log.Generation, log.Server
 }

@@ -65,7 +65,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 	return append(findings, more...), err
 }
 
-func (s *Source) diagnoseLog(c *capture, log *logState) []poller.Finding {
+func (s *Source) diagnoseLog(c *checkpoint, log *logState) []poller.Finding {
 	var gap *poller.GapError
 	switch err := c.checkLog(log, s.settings); {
 	case err == nil:
@@ -98,7 +98,7 @@ func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]pol
 	return s.db.checkEvents(ctx, c, l, poller.Discard())
 }
 
-func (s *Source) diagnoseTriggers(c *capture, l *listing, log *logState, wanted pg.Wanted) (findings []poller.Finding) {
+func (s *Source) diagnoseTriggers(c *checkpoint, l *listing, log *logState, wanted pg.Wanted) (findings []poller.Finding) {
 	var lost []string
 	if gap := (*poller.GapError)(nil); errors.As(c.reconcile(l, log, s.settings, func(string) {}), &gap) {
 		findings, lost = append(findings, gap.Finding()), gap.Tables

@@ -149,4 +149,4 @@ func (m *mysqlEngine) discard(ctx context.Context, recovering bool) error {
 	return errors.Join(append(failures, exec(m.log.sql(`DELETE FROM #batches`)), exec(m.log.sql(`TRUNCATE TABLE #changes`)))...)
 }
 
-func (m *mysqlEngine) floor(context.Context, *capture) (string, error) { return "", nil }
+func (m *mysqlEngine) floor(context.Context, *checkpoint) (string, error) { return "", nil }

@@ -97,7 +97,7 @@ func (l *mysqlLayout) needed(compiled *envelope.Table) string {
 	return list
 }
 
-func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *capture, table state.Table, where string) error {
+func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *checkpoint, table state.Table, where string) error {
 	t, err := m.openChunks(ctx, table, where, poller.Discard())
 	if err != nil {
 		return err
@@ -114,7 +114,7 @@ func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *capture, table state
 	return err
 }
 
-func (m *mysqlEngine) openSnapshot(ctx context.Context, _ *capture, job snapshot.Job) (snapshot.Table, error) {
+func (m *mysqlEngine) openSnapshot(ctx context.Context, _ *checkpoint, job snapshot.Job) (snapshot.Table, error) {
 	t, err := m.openChunks(ctx, job.Table, job.Where, job.Output)
 	if err != nil {
 		return nil, err

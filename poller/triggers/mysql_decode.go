@@ -49,7 +49,7 @@ func (m *mysqlEngine) newEncoder(database string, out *poller.Output, from strin
 }
 
 // describe uses the catalog that list has read.
-func (m *mysqlEngine) describe(_ context.Context, c *capture, encoder *envelope.Encoder) (changed bool, err error) {
+func (m *mysqlEngine) describe(_ context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error) {
 	if err := m.polled.checkRules(c, encoder); err != nil {
 		return false, err
 	}
@@ -60,7 +60,7 @@ func (m *mysqlEngine) describe(_ context.Context, c *capture, encoder *envelope.
 }
 
 // checkRules notes the hidden columns, which the checkpoint keeps.
-func (cat *mysqlCatalog) checkRules(c *capture, encoder *envelope.Encoder) error {
+func (cat *mysqlCatalog) checkRules(c *checkpoint, encoder *envelope.Encoder) error {
 	var present, former []string
 	c.Hidden = map[string]map[int]string{}
 	for _, captured := range c.tables {
@@ -165,7 +165,7 @@ func (l *mysqlLayout) hasAll(columns []string) bool {
 	return !slices.ContainsFunc(columns, func(name string) bool { return l.column(name) == nil })
 }
 
-func (m *mysqlEngine) define(_ context.Context, _ *capture, table state.Table, _ *envelope.Encoder) (envelope.Definition, error) {
+func (m *mysqlEngine) define(_ context.Context, _ *checkpoint, table state.Table, _ *envelope.Encoder) (envelope.Definition, error) {
 	return m.described.define(m.settings, table, &m.latest.mysqlLayout), nil
 }
 

@@ -226,7 +226,7 @@ func (m *mysqlEngine) script(_ context.Context, p *plan) (string, error) {
 	return script + "DELIMITER ;\n", nil
 }
 
-func (m *mysqlEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) (tables []poller.Table, _ error) {
+func (m *mysqlEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) (tables []poller.Table, _ error) {
 	cat, encoder := l.mysql, m.newEncoder(l.Database, out, "")
 	if err := cat.checkRules(c, encoder); err != nil {
 		return tables, err

@@ -14,12 +14,12 @@ func (s *Source) Find(ctx context.Context, epoch string) (*poller.Found, error) 
 	if err != nil || log.Generation == "" {
 		return nil, err
 	}
-	c := &capture{}
+	c := &checkpoint{}
 	c.start(log, epoch, s.settings)
 	if err := s.checkContinuity(ctx, c, log); err != nil {
 		return nil, err
 	}
-	return &poller.Found{Checkpoint: c.checkpoint(), Ours: true}, nil
+	return &poller.Found{Checkpoint: c.encode(), Ours: true}, nil
 }
 
 // DropLog implements poller.Provisioner.
@@ -63,7 +63,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 	return s.applyAll(ctx, append(steps, removal...))
 }
 
-func (c *capture) owner(log *logState) poller.Owner {
+func (c *checkpoint) owner(log *logState) poller.Owner {
 	return poller.Owner{Mark: poller.ParseMark(log.Mark), Exists: log.Generation != "", Described: !c.elsewhere(log), Elsewhere: c.hasLog() && c.moved(log)}
 }
 

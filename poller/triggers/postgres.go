@@ -174,7 +174,7 @@ func (p *postgresEngine) discard(ctx context.Context, _ bool) error {
 	return err
 }
 
-func (p *postgresEngine) floor(ctx context.Context, c *capture) (string, error) {
+func (p *postgresEngine) floor(ctx context.Context, c *checkpoint) (string, error) {
 	var now struct{ Inserted pg.LSN }
 	if err := p.main.Read(ctx, &now, pg.Query(pg.InsertedSQL)); err != nil {
 		return "", err
@@ -182,14 +182,14 @@ func (p *postgresEngine) floor(ctx context.Context, c *capture) (string, error) 
 	return now.Inserted.String(), c.Server.AwaitReplica(ctx, p.settings, p.connectors.Snapshot, now.Inserted)
 }
 
-func (p *postgresEngine) snapshots(c *capture) pg.Snapshots {
+func (p *postgresEngine) snapshots(c *checkpoint) pg.Snapshots {
 	return pg.Snapshots{Captured: c.onPostgres(), Settings: p.settings, Connect: p.connectors.Snapshot, Server: c.Server}
 }
 
-func (p *postgresEngine) checkSnapshot(ctx context.Context, c *capture, table state.Table, where string) error {
+func (p *postgresEngine) checkSnapshot(ctx context.Context, c *checkpoint, table state.Table, where string) error {
 	return p.snapshots(c).Check(ctx, table, where)
 }
 
-func (p *postgresEngine) openSnapshot(ctx context.Context, c *capture, job snapshot.Job) (snapshot.Table, error) {
+func (p *postgresEngine) openSnapshot(ctx context.Context, c *checkpoint, job snapshot.Job) (snapshot.Table, error) {
 	return p.snapshots(c).Open(ctx, job)
 }

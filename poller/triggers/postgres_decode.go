@@ -36,7 +36,7 @@ const unknownModifier = -2
 
 var errMalformedRow = &unreadableError{"its row does not have the columns that it names"}
 
-func (c *capture) onPostgres() pg.Captured {
+func (c *checkpoint) onPostgres() pg.Captured {
 	return pg.Captured{Tables: c.tables, Hidden: c.Hidden, WholeRows: true}
 }
 
@@ -44,7 +44,7 @@ func (p *postgresEngine) newEncoder(database string, out *poller.Output, from st
 	return pg.NewEncoder(p.settings, database, out, from)
 }
 
-func (p *postgresEngine) describe(ctx context.Context, c *capture, encoder *envelope.Encoder) (changed bool, err error) {
+func (p *postgresEngine) describe(ctx context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error) {
 	catalog, err := pg.LoadCatalog(ctx, &p.main, "", pg.TableIDs(c.tables))
 	if err != nil {
 		return false, err
@@ -124,7 +124,7 @@ func parsePostgresLayout(text []byte, table *pg.Table) (*postgresLayout, error) 
 	return l, nil
 }
 
-func (p *postgresEngine) define(ctx context.Context, c *capture, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error) {
+func (p *postgresEngine) define(ctx context.Context, c *checkpoint, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error) {
 	l, tracing := p.latest, pg.Tracing{Current: p.catalog.Table(table.ID)}
 	if err := p.catalog.LoadTypes(ctx, &p.side, l.columns); err != nil {
 		return envelope.Definition{}, err

@@ -62,7 +62,7 @@ func (p *postgresEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 
 var errTwoDatabases = settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
 
-func (p *postgresEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) ([]poller.Table, error) {
+func (p *postgresEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error) {
 	catalog, err := pg.LoadCatalog(ctx, &p.main, "", pg.TableIDs(c.tables))
 	if err != nil {
 		return nil, err

@@ -13,10 +13,10 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
-// reader is one run's reading of the log. Its capture's position is how far it has handed changes to the publisher.
+// reader is one run's reading of the log. Its checkpoint's position is how far it has handed changes to the publisher.
 type reader struct {
 	*Source
-	*capture
+	*checkpoint
 	out         *poller.Output
 	checkpoints poller.Checkpointer
 	start       string
@@ -153,7 +153,7 @@ func (r *reader) inspect(ctx context.Context) error {
 	}
 	changed := false
 	if r.log.Last >= r.position.batch || r.encoder.HasRules() && r.byID == nil {
-		if changed, err = r.db.describe(ctx, r.capture, r.encoder); err != nil {
+		if changed, err = r.db.describe(ctx, r.checkpoint, r.encoder); err != nil {
 			return err
 		}
 	}
@@ -168,13 +168,13 @@ func (r *reader) inspect(ctx context.Context) error {
 			t.layout = ""
 		}
 	}
-	r.save()
+	r.describe()
 	return nil
 }
 
-func (r *reader) save() {
-	checkpoint := r.checkpoint()
-	r.checkpoints.Describe(checkpoint.Tables, checkpoint.Source)
+func (r *reader) describe() {
+	described := r.encode()
+	r.checkpoints.Describe(described.Tables, described.Source)
 }
 
 func (r *reader) publishBatch(ctx context.Context, b batch) error {
@@ -191,7 +191,7 @@ func (r *reader) publishBatch(ctx context.Context, b batch) error {
 			if r.entry.parse(row); r.entry.id != left[0][0] {
 				return missing
 			}
-			at := position{r.position.epoch, b.Number, true, r.entry.id}
+			at := logPosition{r.position.epoch, b.Number, true, r.entry.id}
 			if err := r.publish(ctx, at); err != nil {
 				return err
 			}
@@ -208,11 +208,11 @@ func (r *reader) publishBatch(ctx context.Context, b batch) error {
 	if len(left) > 0 {
 		return missing
 	}
-	r.position = position{epoch: r.position.epoch, batch: b.Number + 1}
+	r.position = logPosition{epoch: r.position.epoch, batch: b.Number + 1}
 	return nil
 }
 
-func (r *reader) publish(ctx context.Context, at position) error {
+func (r *reader) publish(ctx context.Context, at logPosition) error {
 	e, c := &r.entry, &r.change
 	t := r.byID[string(e.table)]
 	if t == nil {
@@ -221,8 +221,8 @@ func (r *reader) publish(ctx context.Context, at position) error {
 	c.Op, c.Position = e.op, at.append(c.Position[:0])
 	layout, err := r.db.split(e, c)
 	if err == nil && string(layout) != t.layout {
-		if t.definition, err = r.db.define(ctx, r.capture, t.Table, r.encoder); err == nil {
-			r.save()
+		if t.definition, err = r.db.define(ctx, r.checkpoint, t.Table, r.encoder); err == nil {
+			r.describe()
 			t.layout, err = string(layout), r.compile(ctx, t)
 		}
 	}
@@ -286,6 +286,6 @@ func (r *reader) liftBarriers(ctx context.Context, running []uint32, reached uin
 		}
 		r.tables[i].Barrier = ""
 	}
-	r.save()
+	r.describe()
 	return nil
 }

@@ -23,7 +23,7 @@ type installer interface {
 	// listAsAdmin comes before any of the methods below.
 	listAsAdmin(ctx context.Context) (*listing, error)
 	// checkEvents fails if the settings cannot be applied to the tables, once those have their triggers.
-	checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) ([]poller.Table, error)
+	checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error)
 	// examine finds what the poller's rights lack, and what triggers cannot see of the tables.
 	examine(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
 	// logGrants give the poller its rights on the log.
@@ -120,7 +120,7 @@ func (p *plan) add(s step, table *pg.Listed) {
 }
 
 // padForTriggers gives the tables what they will have in the checkpoint, in its size only.
-func (c *capture) padForTriggers(mysql bool) {
+func (c *checkpoint) padForTriggers(mysql bool) {
 	const postgresBinding, mysqlBinding = len("4294967295"), 3 * len("01234567_c=01234567 ")
 	c.Keys = map[string][]int{}
 	for i, table := range c.tables {
@@ -144,7 +144,7 @@ func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []
 	return tables
 }
 
-func (s *Source) checkContinuity(ctx context.Context, c *capture, log *logState) error {
+func (s *Source) checkContinuity(ctx context.Context, c *checkpoint, log *logState) error {
 	if err := c.checkLog(log, s.settings); err != nil {
 		return err
 	}
@@ -204,7 +204,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		return nil, err
 	}
 	c.padForTriggers(p.mysql != nil)
-	if err := fits(c.checkpoint()); err != nil {
+	if err := fits(c.encode()); err != nil {
 		return nil, err
 	}
 	return tables, s.db.checkRights(ctx, p)
@@ -254,7 +254,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if _, err := s.db.describe(ctx, c, s.db.newEncoder(log.Database, poller.Discard(), "")); err != nil {
 		return saved, err
 	}
-	return c.checkpoint(), nil
+	return c.encode(), nil
 }
 
 // applyAll lets a step that is under way finish, so that it is known what the database has.

@@ -39,9 +39,9 @@ type engine interface {
 	decoder
 	installer
 	// floor returns once the server that snapshots read has all that is committed now.
-	floor(ctx context.Context, c *capture) (string, error)
-	checkSnapshot(ctx context.Context, c *capture, table state.Table, where string) error
-	openSnapshot(ctx context.Context, c *capture, job snapshot.Job) (snapshot.Table, error)
+	floor(ctx context.Context, c *checkpoint) (string, error)
+	checkSnapshot(ctx context.Context, c *checkpoint, table state.Table, where string) error
+	openSnapshot(ctx context.Context, c *checkpoint, job snapshot.Job) (snapshot.Table, error)
 	// scratch prepares the measuring of a table's write cost.
 	scratch(ctx context.Context, table *pg.Listed, rows int) (*scratch, error)
 	close()
@@ -51,12 +51,12 @@ type engine interface {
 type decoder interface {
 	newEncoder(database string, out *poller.Output, from string) *envelope.Encoder
 	// describe reads the tables' definitions, checks the column rules, and notes in c what must be remembered of them.
-	describe(ctx context.Context, c *capture, encoder *envelope.Encoder) (changed bool, err error)
+	describe(ctx context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error)
 	// split fills in a change's rows and details. It returns a name for the columns that they
 	// have, and an *unreadableError if the entry does not hold the change.
 	split(e *entry, change *envelope.Change) (layout []byte, err error)
 	// define describes the rows that split last made.
-	define(ctx context.Context, c *capture, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error)
+	define(ctx context.Context, c *checkpoint, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error)
 }
 
 // logName starts the names of a pipeline's objects. It has only lower-case letters, digits and
@@ -76,7 +76,7 @@ func shortHash(text string) string { return fmt.Sprintf("%08x", uint32(xxhash.Su
 func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from state.Checkpoint) error {
 	c, err := parseCheckpoint(from)
 	if err == nil {
-		s.reader = &reader{Source: s, capture: c, out: out, checkpoints: checkpoints, start: from.Position}
+		s.reader = &reader{Source: s, checkpoint: c, out: out, checkpoints: checkpoints, start: from.Position}
 	}
 	return err
 }
@@ -108,7 +108,7 @@ func (s *Source) Pause(ctx context.Context, window uint64, _ bool) (snapshot.Ope
 		return snapshot.Opening{}, &snapshot.NotYetError{}
 	}
 	at.step = window
-	floor, err := s.db.floor(ctx, s.reader.capture)
+	floor, err := s.db.floor(ctx, s.reader.checkpoint)
 	return snapshot.Opening{Position: at.String(), Floor: floor}, err
 }
 

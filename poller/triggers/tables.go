@@ -31,7 +31,7 @@ func (l *listing) want(s *settings.Settings, former []state.Table) (pg.Wanted, e
 
 // reconcile brings the captured tables up to date with the database. A table whose triggers
 // were out of force is a gap. One that is wanted and has its triggers is taken in.
-func (c *capture) reconcile(l *listing, log *logState, s *settings.Settings, warn func(string)) error {
+func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, warn func(string)) error {
 	wanted, err := l.want(s, c.tables)
 	if err != nil {
 		return err

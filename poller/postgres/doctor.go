@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -151,7 +152,7 @@ func (e *examination) tables(context.Context) error {
 }
 
 // keylessParent leaves a publication that setup did not make to its owner.
-func (e *examination) keylessParent(table *pg.Listed) {
+func (e *examination) keylessParent(table *capture.Listed) {
 	finding := e.fault("keyless-parent", keylessParentProblem(table), "Publish its partitions one by one instead, which needs no snapshot.")
 	switch {
 	case e.needsDividing(table):

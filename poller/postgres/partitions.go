@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -28,9 +29,9 @@ type partition struct {
 }
 
 // leaves lists a table's partitions that hold rows, at every depth.
-func (st *status) leaves(id string) (leaves []*pg.Listed) {
+func (st *status) leaves(id string) (leaves []*capture.Listed) {
 	if st.children == nil {
-		st.children = map[string][]*pg.Listed{}
+		st.children = map[string][]*capture.Listed{}
 		for i, table := range st.Tables {
 			if table.Parent != "" {
 				st.children[table.Parent] = append(st.children[table.Parent], &st.Tables[i])
@@ -45,7 +46,7 @@ func (st *status) leaves(id string) (leaves []*pg.Listed) {
 	return leaves
 }
 
-func (st *status) isBelow(table *pg.Listed, ancestor string) bool {
+func (st *status) isBelow(table *capture.Listed, ancestor string) bool {
 	for table != nil && table.Parent != ancestor {
 		table = st.ByID[table.Parent]
 	}
@@ -53,7 +54,7 @@ func (st *status) isBelow(table *pg.Listed, ancestor string) bool {
 }
 
 // needsDividing reports whether a table is to be published by partition.
-func (st *status) needsDividing(table *pg.Listed) bool {
+func (st *status) needsDividing(table *capture.Listed) bool {
 	if !table.Keyless || st.Publication != nil && !st.Publication.ViaRoot {
 		return false
 	}
@@ -61,15 +62,15 @@ func (st *status) needsDividing(table *pg.Listed) bool {
 }
 
 // divided reports whether some of a table's partitions are published for it.
-func (st *status) divided(table *pg.Listed) bool {
-	return !table.Published && st.needsDividing(table) && slices.ContainsFunc(st.leaves(table.ID), func(leaf *pg.Listed) bool { return leaf.Published })
+func (st *status) divided(table *capture.Listed) bool {
+	return !table.Published && st.needsDividing(table) && slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return leaf.Published })
 }
 
 func keylessParentProblem(table fmt.Stringer) string {
 	return fmt.Sprintf("a new partition of %s gets no replica identity, and is published with it, so Postgres refuses the application's UPDATE and DELETE on it", table)
 }
 
-func (c *checkpoint) notePartition(st *status, table string, leaf *pg.Listed) {
+func (c *checkpoint) notePartition(st *status, table string, leaf *capture.Listed) {
 	if c.Partitions == nil {
 		c.Partitions = map[string]partition{}
 	}
@@ -77,7 +78,7 @@ func (c *checkpoint) notePartition(st *status, table string, leaf *pg.Listed) {
 }
 
 // follows reports whether a partition's changes have been its table's ever since it was noted.
-func (c *checkpoint) follows(table string, leaf *pg.Listed) bool {
+func (c *checkpoint) follows(table string, leaf *capture.Listed) bool {
 	known, ok := c.Partitions[leaf.ID]
 	return ok && known.Table == table && known.Gone == 0
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -19,10 +20,10 @@ type plan struct {
 	*status
 	publication string
 	version     int
-	wanted      pg.Wanted
+	wanted      capture.Wanted
 	catalog     *pg.Catalog
 	// additions has the partitions of a table that is published by those. changed has that table instead.
-	additions, removals, changed []*pg.Listed
+	additions, removals, changed []*capture.Listed
 }
 
 // survey makes a plan without judging it.
@@ -63,12 +64,12 @@ func (s *Source) survey(ctx context.Context, db *pg.Session, captured []state.Ta
 }
 
 // members lists what the publication needs for a table. A partition waits until it has a replica identity.
-func (p *plan) members(table *pg.Listed) []*pg.Listed {
+func (p *plan) members(table *capture.Listed) []*capture.Listed {
 	described := p.catalog.Table(table.ID)
 	if described == nil || !p.needsDividing(table) {
-		return []*pg.Listed{table}
+		return []*capture.Listed{table}
 	}
-	return slices.DeleteFunc(p.leaves(table.ID), func(leaf *pg.Listed) bool {
+	return slices.DeleteFunc(p.leaves(table.ID), func(leaf *capture.Listed) bool {
 		return !leaf.Published && slices.Contains(described.UnidentifiedIDs, leaf.ID)
 	})
 }
@@ -92,7 +93,7 @@ func (s *Source) plan(ctx context.Context, captured []state.Table) (*plan, error
 	return p, errors.Join(problems...)
 }
 
-func (p *plan) checkAddition(added *pg.Listed) error {
+func (p *plan) checkAddition(added *capture.Listed) error {
 	table := p.catalog.Table(added.ID)
 	if table == nil {
 		return fmt.Errorf("the table %s was dropped during setup: run it again", added)
@@ -117,7 +118,7 @@ func (p *plan) checkAddition(added *pg.Listed) error {
 // statements brings the publication in line. Only one that is marked is ours to shrink and to drop.
 func (p *plan) statements(marked bool) (sql []string) {
 	name := pg.Identifier(p.publication)
-	list := func(tables []*pg.Listed) string {
+	list := func(tables []*capture.Listed) string {
 		var names []string
 		for _, table := range tables {
 			names = append(names, "ONLY "+pg.TableIdentifier(table.TableName))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
 
@@ -35,7 +36,7 @@ func (s *Source) replicationCommand(ctx context.Context, command string) ([]stri
 	if err != nil || len(results) == 0 || len(results[0].Rows) == 0 {
 		return nil, errors.Join(err, context.Cause(ctx))
 	}
-	return pg.Texts(results[0].Rows[0]), nil
+	return capture.Texts(results[0].Rows[0]), nil
 }
 
 // replayedTimeline is a standby's, which its SQL functions tell only some time after a switch.

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/shared/retry"
@@ -71,7 +72,7 @@ func (d *decoder) finish(ctx context.Context) (err error) {
 	defer func() { h.steps, h.data, h.lacking = h.steps[:0], h.data[:0], 0 }()
 	steps := h.steps
 	for attempt := 0; len(steps) > 0; attempt++ {
-		if steps, err = d.applyReading(ctx, steps); !errors.Is(err, pg.ErrChanged) || attempt == retry.Few {
+		if steps, err = d.applyReading(ctx, steps); !errors.Is(err, capture.ErrChanged) || attempt == retry.Few {
 			break
 		}
 		d.relations.fresh = false
@@ -109,7 +110,7 @@ func (d *decoder) applyReading(ctx context.Context, steps []heldStep) ([]heldSte
 			return nil //nolint:nilerr // run reports it. The row has not gone, so it gets no placeholder.
 		}
 		if !expected {
-			return pg.ErrChanged
+			return capture.ErrChanged
 		}
 		if row != nil && steps[0].fields[len(row)-1] == walEnd {
 			if failure = d.claimRead(ctx, row[len(row)-1]); failure != nil {
@@ -125,8 +126,8 @@ func (d *decoder) applyReading(ctx context.Context, steps []heldStep) ([]heldSte
 	switch {
 	case err == nil || failure != nil || ctx.Err() != nil || len(steps) == 0:
 		return steps, err
-	case errors.Is(err, pg.ErrChanged), pg.HasState(err, undefinedColumn, undefinedTable, undefinedFunction):
-		return steps, fmt.Errorf("reading an unchanged large value of %s again: %w (%v)", steps[0].relation.Name, pg.ErrChanged, err) //nolint:errorlint // It is no error of the slot.
+	case errors.Is(err, capture.ErrChanged), pg.HasState(err, undefinedColumn, undefinedTable, undefinedFunction):
+		return steps, fmt.Errorf("reading an unchanged large value of %s again: %w (%v)", steps[0].relation.Name, capture.ErrChanged, err) //nolint:errorlint // It is no error of the slot.
 	case pg.HasState(err, pg.InsufficientPrivilege):
 		return steps, fmt.Errorf("reading an unchanged large value of %s again: %v. Grant SELECT on the table, without row-level security. "+ //nolint:errorlint // Likewise.
 			"ROWFERRY_UNAVAILABLE_VALUE_MODE=placeholder needs no grant for the types that can hold a placeholder, and REPLICA IDENTITY FULL none for later changes", steps[0].relation.Name, err)

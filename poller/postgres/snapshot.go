@@ -35,7 +35,7 @@ func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot
 		// What the transactions behind a table's barrier wrote may be in no event, and they may have ended after the position.
 		floor = now.Inserted
 	}
-	if err := r.Server.AwaitReplica(ctx, s.settings, s.connectors.Snapshot, floor); err != nil {
+	if err := pg.AwaitReplica(ctx, r.Server, s.settings, s.connectors.Snapshot, floor); err != nil {
 		return snapshot.Opening{}, err
 	}
 	r.expose()

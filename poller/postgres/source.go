@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -39,11 +40,11 @@ func New(s *settings.Settings, connectors Connectors) *Source {
 
 // details is the source's part of a checkpoint. Its JSON is a stored format.
 type details struct {
-	Server        pg.Identity `json:"server"`
-	Slot          string      `json:"slot"`
-	Publication   string      `json:"publication"`
-	PublicationID string      `json:"publication_id"`
-	Revision      string      `json:"publication_revision"`
+	Server        capture.Identity `json:"server"`
+	Slot          string           `json:"slot"`
+	Publication   string           `json:"publication"`
+	PublicationID string           `json:"publication_id"`
+	Revision      string           `json:"publication_revision"`
 	// OnStandby says that the slot was made on one. Otherwise a standby is a primary that was demoted.
 	OnStandby bool `json:"on_standby,omitempty"`
 	// Reach is exclusive: nothing that was committed from there on can have been published.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -16,7 +17,7 @@ import (
 // status is the server as one round trip shows it. All else in it was read after Flushed,
 // so it reflects every commit below that, except those of the transactions in Running.
 type status struct {
-	pg.Identity
+	capture.Identity
 	Flushed  pg.LSN
 	Standby  bool
 	Database string
@@ -29,11 +30,11 @@ type status struct {
 	// Horizon stands in for that on a standby, which knows only the oldest and the newest that may be.
 	Horizon  []uint32
 	Standbys standbys
-	pg.Listing
+	capture.Listing
 	// Latest is the end of the log after the tables were listed.
 	Latest pg.LSN
 
-	children map[string][]*pg.Listed
+	children map[string][]*capture.Listed
 }
 
 type slotStatus struct {

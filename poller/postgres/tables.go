@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -14,7 +15,7 @@ import (
 )
 
 // want leaves out the partitions that are published for a table which is no longer wanted, unless they are captured under their own names.
-func (st *status) want(s *settings.Settings, captured, former []state.Table) (pg.Wanted, error) {
+func (st *status) want(s *settings.Settings, captured, former []state.Table) (capture.Wanted, error) {
 	viaRoot := st.Publication != nil && st.Publication.ViaRoot
 	for _, table := range st.Tables {
 		if viaRoot && table.Keyless && (st.Publication.Ours || s.Tables.Match(table.TableName)) {
@@ -78,7 +79,7 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 		_, wasPartition := c.Partitions[table.ID]
 		switch {
 		case known[table.ID]:
-		case table.Published && !wasPartition, st.divided(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *pg.Listed) bool { return known[leaf.ID] }):
+		case table.Published && !wasPartition, st.divided(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return known[leaf.ID] }):
 			tables = append(tables, st.capture(table))
 		default:
 			missing = append(missing, table.String())
@@ -104,7 +105,7 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 // capture records a table from now on. Its first snapshot must wait for open transactions,
 // since what they wrote before it was published is in no log. It must also wait for the
 // backlog, which may hold changes from before a gap, with none after them to correct them.
-func (st *status) capture(table *pg.Listed) state.Table {
+func (st *status) capture(table *capture.Listed) state.Table {
 	captured := state.Table{ID: table.ID, TableName: table.TableName, Binding: table.Binding, Barrier: st.barrier()}
 	if !table.Published && st.needsDividing(table) {
 		captured.Binding = byPartition

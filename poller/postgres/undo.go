@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
 
@@ -38,7 +39,7 @@ func (s *Source) Undo(ctx context.Context) error {
 	if err != nil || now.Publication == nil {
 		return err
 	}
-	reverse := &plan{status: now, publication: planned.publication, removals: slices.DeleteFunc(slices.Clone(planned.additions), func(table *pg.Listed) bool {
+	reverse := &plan{status: now, publication: planned.publication, removals: slices.DeleteFunc(slices.Clone(planned.additions), func(table *capture.Listed) bool {
 		return now.ByID[table.ID] == nil || now.ByID[table.ID].Binding == ""
 	})}
 	return s.alterPublication(ctx, reverse.statements(false))

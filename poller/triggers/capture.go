@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -17,7 +17,7 @@ type details struct {
 	// Generation is the epoch in which the log was opened. The log holds it too.
 	Generation string `json:"generation"`
 	// Server is where the log was last seen. A log outlives a failover, so it may change.
-	Server pg.Identity `json:"server"`
+	Server capture.Identity `json:"server"`
 	// Hidden holds, by table and column number, the name under which a rule hid a column.
 	Hidden map[string]map[int]string `json:"hidden,omitempty"`
 	// Keys holds the numbers of each Postgres table's key columns, for the changes that outlive it.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -98,7 +98,7 @@ func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]pol
 	return s.db.checkEvents(ctx, c, l, poller.Discard())
 }
 
-func (s *Source) diagnoseTriggers(c *checkpoint, l *listing, log *logState, wanted pg.Wanted) (findings []poller.Finding) {
+func (s *Source) diagnoseTriggers(c *checkpoint, l *listing, log *logState, wanted capture.Wanted) (findings []poller.Finding) {
 	var lost []string
 	if gap := (*poller.GapError)(nil); errors.As(c.reconcile(l, log, s.settings, func(string) {}), &gap) {
 		findings, lost = append(findings, gap.Finding()), gap.Tables

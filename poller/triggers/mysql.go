@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -60,7 +60,7 @@ func (m *mysqlEngine) state(ctx context.Context) (*logState, error) {
 		return nil, fmt.Errorf("inspecting the trigger log %s: %w", m.log, err)
 	}
 	first := rows[0]
-	if log.Server, log.Database = (pg.Identity{System: first[0], DatabaseID: first[1]}), first[1]; !log.Exists {
+	if log.Server, log.Database = (capture.Identity{System: first[0], DatabaseID: first[1]}), first[1]; !log.Exists {
 		return log, nil
 	}
 	log.Generation, log.Last, log.Whole, log.Newest = first[2], number([]byte(first[3])), first[6] == "1", number([]byte(first[7]))

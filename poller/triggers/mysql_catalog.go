@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/values"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -260,12 +260,12 @@ func (c *mysqlCatalog) name(table string) settings.TableName {
 func (c *mysqlCatalog) listing() *listing {
 	l := &listing{Database: c.database, continues: mysqlContinues, outdated: map[string]string{}, mysql: c}
 	for id, table := range c.tables {
-		l.Tables = append(l.Tables, pg.Listed{ID: id, TableName: c.name(table.Table), Published: table.token != "", Binding: table.binding()})
+		l.Tables = append(l.Tables, capture.Listed{ID: id, TableName: c.name(table.Table), Published: table.token != "", Binding: table.binding()})
 		if difference := table.difference(); difference != "" {
 			l.outdated[id] = fmt.Sprintf("the triggers on %s %s", c.name(table.Table), difference)
 		}
 	}
-	slices.SortFunc(l.Tables, func(a, b pg.Listed) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(l.Tables, func(a, b capture.Listed) int { return strings.Compare(a.Name, b.Name) })
 	l.Index()
 	return l
 }

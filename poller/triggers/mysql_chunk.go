@@ -13,8 +13,8 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
-	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -229,7 +229,7 @@ func (t *mysqlChunks) Read(ctx context.Context, r state.Range, limit int, publis
 				continue
 			}
 			if t.change.After[i].Kind = envelope.Null; !t.layout.Columns[i].Nullable {
-				return pg.ErrChanged
+				return capture.ErrChanged
 			}
 		}
 		if err := t.encoder.Publish(ctx, t.compiled, &t.change); err != nil {
@@ -238,7 +238,7 @@ func (t *mysqlChunks) Read(ctx context.Context, r state.Range, limit int, publis
 		key := row[len(list):]
 		published(key)
 		if count++; count == limit {
-			reached = pg.Texts(key)
+			reached = capture.Texts(key)
 		}
 		return nil
 	})

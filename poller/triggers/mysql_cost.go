@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 )
 
 func (m *mysqlEngine) scratchLog() mysqlLog { return m.log + "_w" }
@@ -15,7 +15,7 @@ func (m *mysqlEngine) scratchTables() []string {
 	return []string{log.table("plain"), log.table("captured"), log.table("sample"), log.table("changes"), log.table("relay")}
 }
 
-func (m *mysqlEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) (*scratch, error) {
+func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows int) (*scratch, error) {
 	log, names, original := m.scratchLog(), m.scratchTables(), backquoted(listed.Name)
 	for _, name := range names {
 		if m.administered.tables[plainID(name)] != nil {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 )
 
 // mysqlAccess is what decides whether a session can make or use a log.
@@ -82,7 +82,7 @@ func privilegeList(rights []mysqlRight) string {
 var errNeedsTrust = errors.New("with its binary log on, the server lets only a superuser make or drop triggers: set log_bin_trust_function_creators = 1")
 
 // examineAccess finds what would keep the poller from the log, once that is made.
-func (m *mysqlEngine) examineAccess(ctx context.Context, account string, tables []*pg.Listed) (findings []poller.Finding, _ error) {
+func (m *mysqlEngine) examineAccess(ctx context.Context, account string, tables []*capture.Listed) (findings []poller.Finding, _ error) {
 	a, err := loadMySQLAccess(ctx, &m.main)
 	if err != nil {
 		return nil, err

@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
@@ -133,7 +133,7 @@ func (s *mysqlSession) rows(ctx context.Context, query string, visit func(row []
 // texts returns a small result, with NULL as empty.
 func (s *mysqlSession) texts(ctx context.Context, query string) (all [][]string, err error) {
 	err = s.rows(ctx, query, func(row [][]byte) error {
-		all = append(all, pg.Texts(row))
+		all = append(all, capture.Texts(row))
 		return nil
 	})
 	return all, err

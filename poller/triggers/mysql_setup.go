@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
-	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -87,7 +87,7 @@ func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
 	if visible && comment != mark || m.administered.tables[plainID(relay)] != nil {
 		return fmt.Errorf("the procedure %s or the table %s exists, and is not rowferry's: choose another ROWFERRY_NAME", name, relay)
 	}
-	direct := slices.ContainsFunc(p.wanted.Tables, func(listed *pg.Listed) bool {
+	direct := slices.ContainsFunc(p.wanted.Tables, func(listed *capture.Listed) bool {
 		table := m.administered.tables[listed.ID]
 		return !table.records(table.callingID())
 	})
@@ -102,7 +102,7 @@ func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
 	return nil
 }
 
-func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*pg.Listed) (findings []poller.Finding, _ error) {
+func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*capture.Listed) (findings []poller.Finding, _ error) {
 	a, err := loadMySQLAccess(ctx, &m.main)
 	if err != nil {
 		return nil, err
@@ -114,7 +114,7 @@ func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*pg.L
 		}
 		findings = append(findings, unusableLog(string(m.log), grants))
 	}
-	direct := slices.ContainsFunc(tables, func(listed *pg.Listed) bool {
+	direct := slices.ContainsFunc(tables, func(listed *capture.Listed) bool {
 		table := l.mysql.tables[listed.ID]
 		return table.records(table.id())
 	})
@@ -126,7 +126,7 @@ func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*pg.L
 
 // attach makes the new triggers before it drops the old, while writers wait. So no write is
 // recorded twice, and none is missed even if this is killed half way.
-func (m *mysqlEngine) attach(p *plan, listed *pg.Listed) (step, error) {
+func (m *mysqlEngine) attach(p *plan, listed *capture.Listed) (step, error) {
 	table := m.administered.tables[listed.ID]
 	token, id := table.token, table.id()
 	if m.calls(p.forDBA) {
@@ -163,7 +163,7 @@ func (m *mysqlEngine) attach(p *plan, listed *pg.Listed) (step, error) {
 	return step{"making the triggers on " + listed.String(), append(statements, "UNLOCK TABLES", "SET wait_timeout = DEFAULT"), needs}, err
 }
 
-func (m *mysqlEngine) detach(listed *pg.Listed) step {
+func (m *mysqlEngine) detach(listed *capture.Listed) step {
 	s := step{purpose: "dropping the triggers on " + listed.String()}
 	for _, trigger := range m.administered.tables[listed.ID].triggers {
 		s.statements = append(s.statements, m.log.dropTrigger(trigger))
@@ -271,7 +271,7 @@ func (cat *mysqlCatalog) checkStillHidden(t *mysqlTable, encoder *envelope.Encod
 // cascadingKey matches a line of SHOW CREATE TABLE. The catalog shows foreign keys only to a user with rights on the whole database.
 var cascadingKey = regexp.MustCompile(`(?m)^  CONSTRAINT (.+?) FOREIGN KEY .* ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL)`)
 
-func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*pg.Listed) (findings []poller.Finding, err error) {
+func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture.Listed) (findings []poller.Finding, err error) {
 	account, err := m.account(ctx)
 	if err != nil {
 		return nil, err

@@ -10,7 +10,6 @@ import (
 
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/postgres"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -28,7 +27,7 @@ const stopOffset = 1 << 62
 // postgresEngine keeps the log in a schema of its own.
 type postgresEngine struct {
 	settings   *settings.Settings
-	connectors postgres.Connectors
+	connectors pg.Connectors
 	schema     postgresSchema
 	// side serves the questions that arise while main is in the middle of a result.
 	main, side, admin pg.Session
@@ -36,7 +35,7 @@ type postgresEngine struct {
 }
 
 // NewPostgres contacts nothing.
-func NewPostgres(s *settings.Settings, connectors postgres.Connectors) *Source {
+func NewPostgres(s *settings.Settings, connectors pg.Connectors) *Source {
 	return &Source{settings: s, db: &postgresEngine{
 		settings: s, connectors: connectors, schema: postgresSchema(logName(s)),
 		main: pg.Session{Connect: connectors.Reader}, side: pg.Session{Connect: connectors.Reader}, admin: pg.Session{Connect: connectors.Admin},
@@ -179,7 +178,7 @@ func (p *postgresEngine) floor(ctx context.Context, c *checkpoint) (string, erro
 	if err := p.main.Read(ctx, &now, pg.Query(pg.InsertedSQL)); err != nil {
 		return "", err
 	}
-	return now.Inserted.String(), c.Server.AwaitReplica(ctx, p.settings, p.connectors.Snapshot, now.Inserted)
+	return now.Inserted.String(), pg.AwaitReplica(ctx, c.Server, p.settings, p.connectors.Snapshot, now.Inserted)
 }
 
 func (p *postgresEngine) snapshots(c *checkpoint) pg.Snapshots {

@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 func (p *postgresEngine) scratchSchema() postgresSchema { return p.schema + "_cost" }
 
-func (p *postgresEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) (*scratch, error) {
+func (p *postgresEngine) scratch(ctx context.Context, listed *capture.Listed, rows int) (*scratch, error) {
 	schema := p.scratchSchema()
 	status, err := p.schemaStatus(ctx, schema)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -139,7 +140,7 @@ func (p *postgresEngine) outdatedProblem() string {
 // readersSQL lists the members of pg_read_all_data.
 const readersSQL = `SELECT * FROM pg_roles WHERE rolcanlogin AND NOT rolsuper AND rolname <> current_user AND pg_has_role(oid, to_regrole('pg_read_all_data'), 'MEMBER')`
 
-func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*pg.Listed) (findings []poller.Finding, _ error) {
+func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*capture.Listed) (findings []poller.Finding, _ error) {
 	status, err := p.schemaStatus(ctx, p.schema)
 	if err != nil {
 		return nil, err
@@ -155,14 +156,14 @@ func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*pg.Lis
 	return findings, err
 }
 
-func (p *postgresEngine) attach(_ *plan, table *pg.Listed) (step, error) {
+func (p *postgresEngine) attach(_ *plan, table *capture.Listed) (step, error) {
 	if table.Published {
 		return step{}, nil
 	}
 	return step{purpose: "making the triggers on " + table.String(), statements: append(p.detach(table).statements, p.schema.createTriggers(table.TableName, table.Partitioned)...)}, nil
 }
 
-func (p *postgresEngine) detach(table *pg.Listed) step {
+func (p *postgresEngine) detach(table *capture.Listed) step {
 	if table.Binding == "" {
 		return step{}
 	}
@@ -222,7 +223,7 @@ const preparedHoldersSQL = `EXISTS (SELECT FROM pg_locks own JOIN pg_locks held 
 	WHERE own.transactionid = x.transaction AND held.pid IS NULL AND x.database = current_database() AND held.mode NOT IN ('AccessShareLock', 'RowShareLock')
 		AND (held.relation = ANY ($1::oid[]) OR pg_partition_root(held.relation) = ANY ($1::oid[])))`
 
-func oids(tables []*pg.Listed) (ids []string) {
+func oids(tables []*capture.Listed) (ids []string) {
 	for _, table := range tables {
 		ids = append(ids, table.ID)
 	}
@@ -253,7 +254,7 @@ const postgresExamineSQL = `SELECT json_build_object('role', current_user,
 	'tables', json_object_agg(oid, json_build_object('secured', row_security_active(oid), 'unlogged', relpersistence = 'u')))
 FROM pg_class WHERE oid = ANY ($1::oid[])`
 
-func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*pg.Listed) (findings []poller.Finding, err error) {
+func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capture.Listed) (findings []poller.Finding, err error) {
 	var found struct {
 		Role      string
 		Onlookers []string

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 )
 
 // A batch is small enough to be deleted in a moment.
@@ -44,7 +44,7 @@ type queue interface {
 
 // logState is the log at one instant.
 type logState struct {
-	Server   pg.Identity
+	Server   capture.Identity
 	Database string
 	// Denied says that the poller may not read the log. Otherwise the rest is set if it Exists.
 	Denied, Exists bool

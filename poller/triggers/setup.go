@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/retry"
 )
@@ -25,16 +25,16 @@ type installer interface {
 	// checkEvents fails if the settings cannot be applied to the tables, once those have their triggers.
 	checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error)
 	// examine finds what the poller's rights lack, and what triggers cannot see of the tables.
-	examine(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
+	examine(ctx context.Context, l *listing, tables []*capture.Listed) ([]poller.Finding, error)
 	// logGrants give the poller its rights on the log.
 	logGrants(ctx context.Context) ([]string, error)
 	// examineLog finds what setup would mend in a log that works.
-	examineLog(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
+	examineLog(ctx context.Context, l *listing, tables []*capture.Listed) ([]poller.Finding, error)
 	// createLog returns no statement if the log is ready. It leaves out, with a warning, what is optional and needs more rights.
 	createLog(ctx context.Context, p *plan) (step, error)
 	// attach and detach return no statement if a table's triggers are as they should be.
-	attach(p *plan, table *pg.Listed) (step, error)
-	detach(table *pg.Listed) step
+	attach(p *plan, table *capture.Listed) (step, error)
+	detach(table *capture.Listed) step
 	dropLog(ctx context.Context) ([]step, error)
 	// checkRights fails if the administrator could not, or should not, take a plan's steps.
 	checkRights(ctx context.Context, p *plan) error
@@ -69,9 +69,9 @@ func (s step) failed(err error, locked, denied bool) error {
 // plan is the difference between the database and the settings.
 type plan struct {
 	*listing
-	wanted  pg.Wanted
+	wanted  capture.Wanted
 	steps   []step
-	altered []*pg.Listed
+	altered []*capture.Listed
 	// creation is the first of steps, if it has statements.
 	creation step
 	newLog   bool
@@ -110,7 +110,7 @@ func (s *Source) plan(ctx context.Context, forDBA bool) (p *plan, err error) {
 	return p, nil
 }
 
-func (p *plan) add(s step, table *pg.Listed) {
+func (p *plan) add(s step, table *capture.Listed) {
 	if s.statements == nil {
 		return
 	}
@@ -133,7 +133,7 @@ func (c *checkpoint) padForTriggers(mysql bool) {
 }
 
 // captured lists the wanted tables under their present names, and keeps the barriers of earlier ones.
-func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []state.Table) {
+func captured(wanted capture.Wanted, earlier []state.Table, log *logState) (tables []state.Table) {
 	for _, listed := range wanted.Tables {
 		table := newTable(listed, log)
 		if i := indexOf(earlier, table.ID); i >= 0 {

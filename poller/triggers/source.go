@@ -15,8 +15,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
-	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -43,7 +43,7 @@ type engine interface {
 	checkSnapshot(ctx context.Context, c *checkpoint, table state.Table, where string) error
 	openSnapshot(ctx context.Context, c *checkpoint, job snapshot.Job) (snapshot.Table, error)
 	// scratch prepares the measuring of a table's write cost.
-	scratch(ctx context.Context, table *pg.Listed, rows int) (*scratch, error)
+	scratch(ctx context.Context, table *capture.Listed, rows int) (*scratch, error)
 	close()
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -15,7 +15,7 @@ import (
 // listing is a database's tables. Published says that all of a table's triggers are in force,
 // and Binding is empty unless it has some.
 type listing struct {
-	pg.Listing
+	capture.Listing
 	Database string
 	// continues reports whether triggers with the second binding have recorded ever since they had the first.
 	continues func(was, is string) bool
@@ -25,7 +25,7 @@ type listing struct {
 	mysql *mysqlCatalog
 }
 
-func (l *listing) want(s *settings.Settings, former []state.Table) (pg.Wanted, error) {
+func (l *listing) want(s *settings.Settings, former []state.Table) (capture.Wanted, error) {
 	return l.Choose(s, former, true)
 }
 
@@ -99,7 +99,7 @@ type barrier struct {
 }
 
 // newTable captures a table from now on.
-func newTable(table *pg.Listed, log *logState) state.Table {
+func newTable(table *capture.Listed, log *logState) state.Table {
 	var newest uint32
 	if len(log.Running) > 0 {
 		newest = slices.MaxFunc(log.Running, func(a, b uint32) int { return int(int32(a - b)) })

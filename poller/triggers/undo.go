@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 )
 
 // attempt is what the last Setup began to make.
@@ -38,7 +38,7 @@ func (s *Source) Undo(ctx context.Context) error {
 		return err
 	}
 	switch {
-	case planned.newLog && !slices.ContainsFunc(planned.Tables, func(table pg.Listed) bool { return table.Binding != "" }):
+	case planned.newLog && !slices.ContainsFunc(planned.Tables, func(table capture.Listed) bool { return table.Binding != "" }):
 		if steps, err = s.db.dropLog(ctx); err != nil {
 			return err
 		}

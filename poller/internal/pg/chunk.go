@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
@@ -55,7 +56,7 @@ type Snapshots struct {
 	Captured
 	Settings *settings.Settings
 	Connect  Connector
-	Server   Identity
+	Server   capture.Identity
 	// Publication is empty if there is none.
 	Publication string
 }
@@ -68,7 +69,7 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 			t.Close()
 		}
 	}()
-	if t.database, err = s.Server.AwaitReplay(ctx, t.db, floor, PausePatience); err != nil {
+	if t.database, err = AwaitReplay(ctx, s.Server, t.db, floor, PausePatience); err != nil {
 		return nil, err
 	}
 	if err := t.db.LoadCharset(ctx); err != nil {
@@ -223,7 +224,7 @@ func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, publi
 			}
 			published(key)
 			if count++; count == limit && !bounded {
-				reached = Texts(key)
+				reached = capture.Texts(key)
 			}
 		}
 		return nil
@@ -241,24 +242,21 @@ func (t *chunkedTable) publish(ctx context.Context, row [][]byte) error {
 			continue
 		}
 		if t.change.After[place].Kind = envelope.Null; t.Columns[t.columns[i].number-1].NotNull {
-			return ErrChanged
+			return capture.ErrChanged
 		}
 	}
 	return t.encoder.Publish(ctx, t.table, &t.change)
 }
-
-// ErrChanged says that a schema change overtook a query.
-var ErrChanged = errors.New("the table's definition changed while it was read")
 
 // checkColumns fails if the query's names no longer mean the columns that were described.
 func (t *chunkedTable) checkColumns(fields []pgconn.FieldDescription) error {
 	for i, field := range fields {
 		want := t.columns[i]
 		if strconv.FormatUint(uint64(field.TableOID), 10) != t.ID || int(int16(field.TableAttributeNumber)) != want.number || field.DataTypeOID != want.typeID {
-			return ErrChanged
+			return capture.ErrChanged
 		}
 		if want.number > 0 && t.Columns[want.number-1].TypeID == want.typeID && t.Columns[want.number-1].Modifier != field.TypeModifier {
-			return ErrChanged
+			return capture.ErrChanged
 		}
 	}
 	return nil
@@ -308,7 +306,7 @@ func (t *chunkedTable) run(ctx context.Context, visit func(*pgconn.ResultReader)
 func (t *chunkedTable) rows(ctx context.Context, st Statement) (all [][]string, err error) {
 	err = t.run(ctx, func(result *pgconn.ResultReader) error {
 		for result.NextRow() {
-			all = append(all, Texts(t.db.Values(result)))
+			all = append(all, capture.Texts(t.db.Values(result)))
 		}
 		return nil
 	}, st)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -27,13 +28,6 @@ func (l *LSN) UnmarshalText(text []byte) error {
 	}
 	*l = LSN(high)<<32 | LSN(low)
 	return nil
-}
-
-// Identity is what an LSN is meaningful in.
-type Identity struct {
-	System     string `json:"system"`
-	Timeline   string `json:"timeline"`
-	DatabaseID string `json:"database_id"`
 }
 
 // PausePatience is how long the log stays paused for changes that are not visible yet.
@@ -58,9 +52,9 @@ const replaySQL = `SELECT json_build_object('standby', pg_is_in_recovery(), 'rep
 
 // AwaitReplay makes sure that db is the captured database, or a replica of it that has
 // reached floor. It returns the database's name.
-func (captured Identity) AwaitReplay(ctx context.Context, db *Session, floor LSN, patience time.Duration) (string, error) {
+func AwaitReplay(ctx context.Context, captured capture.Identity, db *Session, floor LSN, patience time.Duration) (string, error) {
 	var server struct {
-		Identity
+		capture.Identity
 		Standby  bool
 		Replayed LSN
 		Database string
@@ -105,7 +99,7 @@ func TimeLeft(ctx context.Context) time.Duration {
 }
 
 // AwaitReplica lets a window open only once the replica that snapshots read, if there is one, has reached floor.
-func (captured Identity) AwaitReplica(ctx context.Context, s *settings.Settings, connect Connector, floor LSN) error {
+func AwaitReplica(ctx context.Context, captured capture.Identity, s *settings.Settings, connect Connector, floor LSN) error {
 	if s.SnapshotSource == s.Source {
 		return nil
 	}
@@ -114,6 +108,6 @@ func (captured Identity) AwaitReplica(ctx context.Context, s *settings.Settings,
 	// The floor stands still meanwhile, so a replica that lags by less than a window gets there.
 	ctx, cancel := context.WithTimeoutCause(ctx, s.SnapshotWindow+time.Second, errors.New("the replica in ROWFERRY_SNAPSHOT_SOURCE did not answer"))
 	defer cancel()
-	_, err := captured.AwaitReplay(ctx, replica, floor, s.SnapshotWindow)
+	_, err := AwaitReplay(ctx, captured, replica, floor, s.SnapshotWindow)
 	return err
 }

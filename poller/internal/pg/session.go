@@ -303,15 +303,6 @@ func WithoutValues(err error) error {
 	return err
 }
 
-// Texts copies the values of a row.
-func Texts(values [][]byte) []string {
-	all := make([]string, len(values))
-	for i, value := range values {
-		all[i] = string(value)
-	}
-	return all
-}
-
 // Milliseconds is a duration as the server's settings take it.
 func Milliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
 

@@ -1,4 +1,4 @@
-package pg
+package capture
 
 import (
 	"slices"

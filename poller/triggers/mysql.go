@@ -7,16 +7,19 @@ import (
 	"fmt"
 	"strings"
 
+	driver "github.com/go-sql-driver/mysql"
+
 	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // mysqlEngine keeps the log in the database that it captures. It serves MariaDB too.
 type mysqlEngine struct {
 	settings    *settings.Settings
-	connectors  MySQLConnectors
+	connectors  mysql.Connectors
 	log         mysqlLog
-	main, admin mysqlSession
+	main, admin mysql.Session
 	// polled and administered are the catalog as each last listed it.
 	polled, administered *mysqlCatalog
 	// access is the administrator's, as of administered.
@@ -24,11 +27,20 @@ type mysqlEngine struct {
 	mysqlDecoder
 }
 
+// MySQLConnector returns a new configuration for each connection, so that a token can be fresh.
+type MySQLConnector = mysql.Connector
+
+// MySQLConnectors make the connections: Reader reads the log and the tables, and Admin makes the triggers.
+type MySQLConnectors = mysql.Connectors
+
+// ParseMySQLURL reads the value of a setting. Its error does not quote the URL, which may hold a password.
+func ParseMySQLURL(setting, url string) (*driver.Config, error) { return mysql.ParseURL(setting, url) }
+
 // NewMySQL contacts nothing.
 func NewMySQL(s *settings.Settings, connectors MySQLConnectors) *Source {
 	return &Source{settings: s, db: &mysqlEngine{
 		settings: s, connectors: connectors, log: mysqlLog(logName(s)),
-		main: mysqlSession{connect: connectors.Reader, several: true}, admin: mysqlSession{connect: connectors.Admin, several: true},
+		main: mysql.Session{Connect: connectors.Reader, Several: true}, admin: mysql.Session{Connect: connectors.Admin, Several: true},
 	}}
 }
 
@@ -41,8 +53,8 @@ func (l mysqlLog) sql(template string, args ...any) string {
 }
 
 func (m *mysqlEngine) close() {
-	m.main.close()
-	m.admin.close()
+	m.main.Close()
+	m.admin.Close()
 	m.mysqlDecoder = mysqlDecoder{}
 }
 
@@ -50,11 +62,11 @@ const mysqlServerColumns = `CONCAT_WS(':', @@hostname, @@port, @@server_id), DAT
 
 func (m *mysqlEngine) state(ctx context.Context) (*logState, error) {
 	log := &logState{}
-	rows, err := m.main.texts(ctx, m.log.sql(`SELECT `+mysqlServerColumns+`, c.generation, c.batch, b.number, b.spans,
+	rows, err := m.main.Texts(ctx, m.log.sql(`SELECT `+mysqlServerColumns+`, c.generation, c.batch, b.number, b.spans,
 		(SELECT COUNT(*) FROM #changes WHERE id = -1), (SELECT GREATEST(MAX(id), 0) FROM #changes), (SELECT new_row FROM #changes WHERE id = -1)
 		FROM #control c LEFT JOIN #batches b ON TRUE ORDER BY b.number`))
-	if log.Exists, log.Denied = rows != nil, mysqlDenied(err); log.Denied || hasNumber(err, mysqlNoSuchTable) || err == nil && rows == nil {
-		rows, err = m.main.texts(ctx, "SELECT "+mysqlServerColumns)
+	if log.Exists, log.Denied = rows != nil, mysql.Denied(err); log.Denied || mysql.HasNumber(err, mysql.NoSuchTable) || err == nil && rows == nil {
+		rows, err = m.main.Texts(ctx, "SELECT "+mysqlServerColumns)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("inspecting the trigger log %s: %w", m.log, err)
@@ -77,22 +89,22 @@ func (m *mysqlEngine) state(ctx context.Context) (*logState, error) {
 }
 
 func (m *mysqlEngine) scan(ctx context.Context, limit int, visit func([][]byte) error) error {
-	return m.main.rows(ctx, m.log.sql(`SELECT id, bytes FROM #changes WHERE id > 0 ORDER BY id LIMIT %d`, limit), visit)
+	return m.main.Rows(ctx, m.log.sql(`SELECT id, bytes FROM #changes WHERE id > 0 ORDER BY id LIMIT %d`, limit), visit)
 }
 
 // ceiling doubles the optimizer's count, which is never more than half of a table.
 func (m *mysqlEngine) ceiling(ctx context.Context, bytesEach float64) (float64, error) {
-	rows, err := m.main.estimate(ctx, m.log.sql(`SELECT id FROM #changes WHERE id > 0`))
+	rows, err := m.main.Estimate(ctx, m.log.sql(`SELECT id FROM #changes WHERE id > 0`))
 	return 2 * float64(rows) * bytesEach, err
 }
 
 // stamp and remove decide by a locking read. ROW_COUNT() would not do: the server runs on after
 // its client has died, and the failure to send it an answer resets that.
 func (m *mysqlEngine) stamp(ctx context.Context, generation string, b batch) error {
-	return m.main.exec(ctx, m.log.sql(`START TRANSACTION;
+	return m.main.Exec(ctx, m.log.sql(`START TRANSACTION;
 		SELECT COUNT(*) INTO @won FROM #control WHERE generation = %[1]s AND batch = %[2]d - 1 FOR UPDATE;
 		INSERT INTO #batches SELECT %[2]d, %[1]s, '%[3]s' FROM DUAL WHERE @won = 1;
-		UPDATE #control SET batch = %[2]d WHERE @won = 1; COMMIT`, mysqlLiteral(generation), b.Number, b.spansJSON()))
+		UPDATE #control SET batch = %[2]d WHERE @won = 1; COMMIT`, mysql.Literal(generation), b.Number, b.spansJSON()))
 }
 
 func (m *mysqlEngine) entries(ctx context.Context, spans []span, visit func([][]byte) error) error {
@@ -100,7 +112,7 @@ func (m *mysqlEngine) entries(ctx context.Context, spans []span, visit func([][]
 	for _, s := range spans {
 		ranges = append(ranges, fmt.Sprintf("id BETWEEN %d AND %d", s[0], s[1]))
 	}
-	return m.main.rows(ctx, m.log.sql(`SELECT id, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', at), op, token, layout, thread, old_row, new_row
+	return m.main.Rows(ctx, m.log.sql(`SELECT id, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', at), op, token, layout, thread, old_row, new_row
 		FROM #changes FORCE INDEX (PRIMARY) WHERE %s ORDER BY id`, strings.Join(ranges, " OR ")), visit)
 }
 
@@ -108,28 +120,28 @@ func (m *mysqlEngine) entries(ctx context.Context, spans []span, visit func([][]
 // make the optimizer keep to the range, and the limit keeps it from locking the row after.
 func (m *mysqlEngine) remove(ctx context.Context, generation string, b batch) error {
 	statements := []string{"SET sql_safe_updates = 1", "START TRANSACTION",
-		m.log.sql(`SELECT COUNT(*) INTO @won FROM #batches WHERE generation = %s AND number = %d FOR UPDATE`, mysqlLiteral(generation), b.Number),
+		m.log.sql(`SELECT COUNT(*) INTO @won FROM #batches WHERE generation = %s AND number = %d FOR UPDATE`, mysql.Literal(generation), b.Number),
 		m.log.sql(`DELETE FROM #batches WHERE @won = 1 AND number = %d LIMIT 1`, b.Number)}
 	for _, s := range b.Spans {
 		statements = append(statements, m.log.sql(`DELETE FROM #changes WHERE @won = 1 AND id BETWEEN %d AND %d ORDER BY id LIMIT %d`, s[0], s[1], s[1]-s[0]+1))
 	}
-	return m.main.exec(ctx, strings.Join(append(statements, "COMMIT", "SET sql_safe_updates = 0"), ";\n"))
+	return m.main.Exec(ctx, strings.Join(append(statements, "COMMIT", "SET sql_safe_updates = 0"), ";\n"))
 }
 
 func (m *mysqlEngine) begin(ctx context.Context, generation string) error {
-	return m.main.exec(ctx, m.log.sql(`START TRANSACTION; INSERT IGNORE INTO #changes (id) VALUES (-1); DELETE FROM #batches;
-		INSERT INTO #control VALUES (TRUE, %s, 0) ON DUPLICATE KEY UPDATE generation = %[1]s; COMMIT`, mysqlLiteral(generation)))
+	return m.main.Exec(ctx, m.log.sql(`START TRANSACTION; INSERT IGNORE INTO #changes (id) VALUES (-1); DELETE FROM #batches;
+		INSERT INTO #control VALUES (TRUE, %s, 0) ON DUPLICATE KEY UPDATE generation = %[1]s; COMMIT`, mysql.Literal(generation)))
 }
 
 func (m *mysqlEngine) setMark(ctx context.Context, text string) error {
-	return m.main.exec(ctx, m.log.sql(`UPDATE #changes SET new_row = %s WHERE id = -1`, mysqlLiteral(text)))
+	return m.main.Exec(ctx, m.log.sql(`UPDATE #changes SET new_row = %s WHERE id = -1`, mysql.Literal(text)))
 }
 
 // discard drops the triggers, since MySQL has no switch that every open transaction would see.
 // A recovery keeps them, since a poller could not make them again, and its snapshots follow what they recorded.
 func (m *mysqlEngine) discard(ctx context.Context, recovering bool) error {
 	exec := func(statement string) error {
-		if err := m.main.exec(ctx, statement); !hasNumber(err, mysqlNoSuchTable) {
+		if err := m.main.Exec(ctx, statement); !mysql.HasNumber(err, mysql.NoSuchTable) {
 			return err
 		}
 		return nil

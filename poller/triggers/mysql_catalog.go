@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/values"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -77,14 +78,14 @@ type mysqlTable struct {
 }
 
 // loadMySQLCatalog describes the tables for which wanted holds, and lists the others.
-func loadMySQLCatalog(ctx context.Context, db *mysqlSession, log mysqlLog, wanted func(t *mysqlTable, database string) bool) (*mysqlCatalog, error) {
+func loadMySQLCatalog(ctx context.Context, db *mysql.Session, log mysqlLog, wanted func(t *mysqlTable, database string) bool) (*mysqlCatalog, error) {
 	c := &mysqlCatalog{tables: map[string]*mysqlTable{}, layouts: map[[2]string]*mysqlLayout{}}
 	byName := map[string]*mysqlTable{}
 	var failure error
 	each := func(query string, visit func(row []string)) {
 		if failure == nil {
 			var rows [][]string
-			rows, failure = db.texts(ctx, query)
+			rows, failure = db.Texts(ctx, query)
 			for _, row := range rows {
 				visit(row)
 			}
@@ -125,9 +126,9 @@ func loadMySQLCatalog(ctx context.Context, db *mysqlSession, log mysqlLog, wante
 }
 
 // load takes the primary key, or else the first unique one whose columns are all NOT NULL.
-func (t *mysqlTable) load(ctx context.Context, db *mysqlSession) error {
-	where := "table_schema = DATABASE() AND table_name = " + mysqlLiteral(t.Table)
-	columns, err := db.texts(ctx, `SELECT column_name, data_type, column_type, is_nullable, character_set_name, collation_name, generation_expression, table_name
+func (t *mysqlTable) load(ctx context.Context, db *mysql.Session) error {
+	where := "table_schema = DATABASE() AND table_name = " + mysql.Literal(t.Table)
+	columns, err := db.Texts(ctx, `SELECT column_name, data_type, column_type, is_nullable, character_set_name, collation_name, generation_expression, table_name
 		FROM information_schema.columns WHERE `+where+` ORDER BY ordinal_position`)
 	if err != nil {
 		return err
@@ -137,7 +138,7 @@ func (t *mysqlTable) load(ctx context.Context, db *mysqlSession) error {
 			t.Columns = append(t.Columns, mysqlColumn{row[0], values.MySQLType{Name: row[1], Declared: row[2], Nullable: row[3] == "YES"}, row[4], row[5], row[6] != "", false})
 		}
 	}
-	parts, err := db.texts(ctx, `SELECT index_name, column_name, sub_part IS NULL AND index_type = 'BTREE', table_name
+	parts, err := db.Texts(ctx, `SELECT index_name, column_name, sub_part IS NULL AND index_type = 'BTREE', table_name
 		FROM information_schema.statistics WHERE `+where+` AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`)
 	parts = slices.DeleteFunc(parts, func(row []string) bool { return row[3] != t.Table })
 	for len(parts) > 0 && t.Key == nil {
@@ -157,18 +158,18 @@ func (t *mysqlTable) load(ctx context.Context, db *mysqlSession) error {
 var columnLine = regexp.MustCompile("(?m)^  (`(?:[^`]|``)+`) ")
 
 // loadDenied adds the columns that the catalog leaves out for a user with grants on only some, so that they do not pass for dropped.
-func (t *mysqlTable) loadDenied(ctx context.Context, db *mysqlSession) error {
+func (t *mysqlTable) loadDenied(ctx context.Context, db *mysql.Session) error {
 	if t.recorded != nil && !slices.ContainsFunc(t.recorded.Columns, func(c mysqlColumn) bool { return t.column(c.Name) == nil }) {
 		return nil
 	}
-	definition, err := db.texts(ctx, "SHOW CREATE TABLE "+backquoted(t.Table))
-	if mysqlDenied(err) || hasNumber(err, mysqlNoSuchTable) {
+	definition, err := db.Texts(ctx, "SHOW CREATE TABLE "+mysql.Identifier(t.Table))
+	if mysql.Denied(err) || mysql.HasNumber(err, mysql.NoSuchTable) {
 		return nil
 	} else if err != nil {
 		return err
 	}
 	for place, line := range columnLine.FindAllStringSubmatch(definition[0][1], -1) {
-		if name := unquoted(line[1]); t.column(name) == nil {
+		if name := mysql.Unquote(line[1]); t.column(name) == nil {
 			column := mysqlColumn{Name: name, MySQLType: values.MySQLType{Name: "text", Declared: "text", Nullable: true}}
 			if recorded := t.recorded.column(name); recorded != nil {
 				column = *recorded
@@ -284,11 +285,11 @@ func (m *mysqlEngine) list(ctx context.Context, captured []state.Table) (_ *list
 			continue
 		}
 		suffix, _, _ := strings.Cut(table.Binding, "=")
-		_, err := m.main.texts(ctx, "SHOW CREATE TRIGGER "+backquoted(m.log.table(table.ID+"_"+suffix)))
-		if mysqlDenied(err) {
+		_, err := m.main.Texts(ctx, "SHOW CREATE TRIGGER "+mysql.Identifier(m.log.table(table.ID+"_"+suffix)))
+		if mysql.Denied(err) {
 			account, err := m.account(ctx)
 			return nil, cmp.Or[error](err, &hiddenTriggersError{fmt.Sprintf("the database user may not see the triggers on %s", table), []string{triggerGrant(table.Name, account)}})
-		} else if err != nil && !hasNumber(err, mysqlNoSuchTrigger) {
+		} else if err != nil && !mysql.HasNumber(err, mysql.NoSuchTrigger) {
 			return nil, err
 		}
 	}
@@ -296,11 +297,11 @@ func (m *mysqlEngine) list(ctx context.Context, captured []state.Table) (_ *list
 }
 
 func (m *mysqlEngine) listAsAdmin(ctx context.Context) (*listing, error) {
-	administered, err := m.admin.texts(ctx, "SELECT "+mysqlServerColumns)
+	administered, err := m.admin.Texts(ctx, "SELECT "+mysqlServerColumns)
 	if err != nil {
 		return nil, err
 	}
-	polled, err := m.main.texts(ctx, "SELECT "+mysqlServerColumns)
+	polled, err := m.main.Texts(ctx, "SELECT "+mysqlServerColumns)
 	if err != nil {
 		return nil, err
 	}

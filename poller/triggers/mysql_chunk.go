@@ -10,11 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
+	driver "github.com/go-sql-driver/mysql"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -27,7 +28,7 @@ const tooLong = "\xff"
 
 // mysqlChunks reads one table for a snapshot worker. It is a snapshot.Table.
 type mysqlChunks struct {
-	db      *mysqlSession
+	db      *mysql.Session
 	catalog *mysqlCatalog
 	table   *mysqlTable
 	// layout has the columns that the table's changes have, so that a row looks the same either way.
@@ -42,7 +43,7 @@ type mysqlChunks struct {
 
 func (m *mysqlEngine) openChunks(ctx context.Context, captured state.Table, where string, out *poller.Output) (_ *mysqlChunks, err error) {
 	s := m.settings
-	t := &mysqlChunks{db: &mysqlSession{connect: m.connectors.Reader, setup: []string{
+	t := &mysqlChunks{db: &mysql.Session{Connect: m.connectors.Reader, Setup: []string{
 		"SET SESSION TRANSACTION READ ONLY",
 		// Each server runs its own kind of comment, and MariaDB leaves out those for MySQL 5.7 and later.
 		fmt.Sprintf("SET lock_wait_timeout = %.0f /*M! , max_statement_time = %f */ /*!50708 , max_execution_time = %d */",
@@ -91,7 +92,7 @@ func (l *mysqlLayout) needed(compiled *envelope.Table) string {
 	list := "1"
 	for i, column := range l.Columns {
 		if compiled.Reads(i) || slices.Contains(l.Key, column.Name) {
-			list += ", " + backquoted(column.Name)
+			list += ", " + mysql.Identifier(column.Name)
 		}
 	}
 	return list
@@ -107,8 +108,8 @@ func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *checkpoint, table st
 		return err
 	}
 	// Text that is an expression both in brackets and in a CASE cannot leave either.
-	err = t.db.exec(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE (%s\n) LIMIT 0", t.from(), where), fmt.Sprintf("SELECT CASE WHEN %s\n THEN 1 END FROM %s LIMIT 0", where, t.from()))
-	if refusal := (*mysql.MySQLError)(nil); errors.As(err, &refusal) {
+	err = t.db.Exec(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE (%s\n) LIMIT 0", t.from(), where), fmt.Sprintf("SELECT CASE WHEN %s\n THEN 1 END FROM %s LIMIT 0", where, t.from()))
+	if refusal := (*driver.MySQLError)(nil); errors.As(err, &refusal) {
 		return settings.Errorf("the condition is not a valid one for %s: %s. Write what would follow WHERE, such as id > 100", table, refusal.Message)
 	}
 	return err
@@ -123,22 +124,22 @@ func (m *mysqlEngine) openSnapshot(ctx context.Context, _ *checkpoint, job snaps
 	return t, nil
 }
 
-func (t *mysqlChunks) from() string { return backquoted(t.table.Table) }
+func (t *mysqlChunks) from() string { return mysql.Identifier(t.table.Table) }
 
 func (t *mysqlChunks) explain(err error) error {
-	if hasNumber(err, mysqlLockTimeout) {
+	if mysql.HasNumber(err, mysql.LockTimeout) {
 		return &snapshot.NotYetError{Reason: fmt.Sprintf("another session has locked %s", t.catalog.name(t.table.Table))}
 	}
 	return err
 }
 
 func (t *mysqlChunks) texts(ctx context.Context, query string) ([][]string, error) {
-	rows, err := t.db.texts(ctx, query)
+	rows, err := t.db.Texts(ctx, query)
 	return rows, t.explain(err)
 }
 
 // Close implements snapshot.Table.
-func (t *mysqlChunks) Close() { t.db.close() }
+func (t *mysqlChunks) Close() { t.db.Close() }
 
 // HiddenKey implements snapshot.Table.
 func (t *mysqlChunks) HiddenKey() string { return t.hiddenKey }
@@ -175,7 +176,7 @@ func (t *mysqlChunks) Extent(ctx context.Context) (*state.Range, error) {
 
 // Sample implements snapshot.Table. MySQL cannot sample a table, so only a key that starts with an integer is divided.
 func (t *mysqlChunks) Sample(ctx context.Context, r state.Range) (keys [][]string, rows int64, err error) {
-	if rows, err = t.db.estimate(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE %s", t.from(), t.key.within(r))); err != nil || !strings.HasSuffix(t.key[0].MySQLType.Name, "int") {
+	if rows, err = t.db.Estimate(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE %s", t.from(), t.key.within(r))); err != nil || !strings.HasSuffix(t.key[0].MySQLType.Name, "int") {
 		return nil, rows, t.explain(err)
 	}
 	first, err := t.keyAt(ctx, t.key.within(r), "", 0)
@@ -209,18 +210,18 @@ func (t *mysqlChunks) Read(ctx context.Context, r state.Range, limit int, publis
 	}
 	var list []string
 	for i, column := range t.layout.Columns {
-		value := column.Expression(backquoted(column.Name))
+		value := column.Expression(mysql.Identifier(column.Name))
 		if !t.compiled.Reads(i) {
 			value = "''"
 		} else if column.Large() {
-			value = fmt.Sprintf("IF(%s IS NULL, NULL, IFNULL(%s, X'%x'))", backquoted(column.Name), value, tooLong)
+			value = fmt.Sprintf("IF(%s IS NULL, NULL, IFNULL(%s, X'%x'))", mysql.Identifier(column.Name), value, tooLong)
 		}
 		list = append(list, value)
 	}
 	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s%s ORDER BY %s LIMIT %d", strings.Join(list, ", "), t.key.texts(), t.from(), t.key.within(r), t.condition, t.key.order(""), limit)
 	t.encoder.SetTime(time.Now())
 	count := 0
-	err = t.db.rows(ctx, query, func(row [][]byte) error {
+	err = t.db.Rows(ctx, query, func(row [][]byte) error {
 		for i := range t.change.After {
 			if string(row[i]) == tooLong && t.layout.Columns[i].Large() {
 				return fmt.Errorf("a value of the column %s is too long to be read: raise the server's max_allowed_packet to twice its size", t.layout.Columns[i].Name)

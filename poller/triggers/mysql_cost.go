@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
 
 func (m *mysqlEngine) scratchLog() mysqlLog { return m.log + "_w" }
@@ -16,7 +17,7 @@ func (m *mysqlEngine) scratchTables() []string {
 }
 
 func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows int) (*scratch, error) {
-	log, names, original := m.scratchLog(), m.scratchTables(), backquoted(listed.Name)
+	log, names, original := m.scratchLog(), m.scratchTables(), mysql.Identifier(listed.Name)
 	for _, name := range names {
 		if m.administered.tables[plainID(name)] != nil {
 			return nil, fmt.Errorf("the table %s exists, and is not rowferry's: drop it, or choose another ROWFERRY_NAME", name)
@@ -28,13 +29,13 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows 
 	}
 	var columns, stored []string
 	for _, column := range table.Columns {
-		if columns = append(columns, backquoted(column.Name)); !column.generated {
-			stored = append(stored, backquoted(column.Name))
+		if columns = append(columns, mysql.Identifier(column.Name)); !column.generated {
+			stored = append(stored, mysql.Identifier(column.Name))
 		}
 	}
 	var matches string
 	for _, name := range table.Key {
-		matches += fmt.Sprintf(" AND c.%s = s.%[1]s", backquoted(name))
+		matches += fmt.Sprintf(" AND c.%s = s.%[1]s", mysql.Identifier(name))
 	}
 	s := &scratch{keyed: matches != "", copies: [2]string{names[0], names[1]}}
 	list, sample, drop := strings.Join(stored, ", "), names[2], "DROP TABLE IF EXISTS "+strings.Join(names, ", ")
@@ -42,7 +43,7 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows 
 	s.remove = func(ctx context.Context) error {
 		return m.apply(ctx, step{purpose: "running " + drop, statements: removal})
 	}
-	s.exec = func(ctx context.Context, sql string) error { return m.admin.exec(ctx, sql) }
+	s.exec = func(ctx context.Context, sql string) error { return m.admin.Exec(ctx, sql) }
 	s.statements = func(table, condition string) [3]string {
 		chosen, join := fmt.Sprintf("%s s WHERE s.%s %s", sample, numberColumn, condition), ""
 		if condition != allRows {
@@ -70,7 +71,7 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows 
 	if err := m.apply(ctx, step{purpose: "making scratch copies of " + listed.String(), statements: statements}); err != nil {
 		return s, err
 	}
-	count, err := m.admin.texts(ctx, "SELECT COUNT(*) FROM "+sample)
+	count, err := m.admin.Texts(ctx, "SELECT COUNT(*) FROM "+sample)
 	if err == nil {
 		s.rows = int(number([]byte(count[0][0])))
 	}

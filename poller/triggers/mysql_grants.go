@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
 
 // mysqlGrants are what a session's account may do, with its active roles. Only SHOW GRANTS includes those.
@@ -36,8 +38,8 @@ var (
 	patternPart     = regexp.MustCompile(`(?s)\\?.`)
 )
 
-func loadMySQLGrants(ctx context.Context, db *mysqlSession, database string) (*mysqlGrants, error) {
-	rows, err := db.texts(ctx, "SHOW GRANTS")
+func loadMySQLGrants(ctx context.Context, db *mysql.Session, database string) (*mysqlGrants, error) {
+	rows, err := db.Texts(ctx, "SHOW GRANTS")
 	g := &mysqlGrants{database: database}
 	for _, row := range rows {
 		g.add(row[0])
@@ -50,9 +52,9 @@ func (g *mysqlGrants) add(line string) {
 	if parts == nil {
 		return
 	}
-	grant, database := mysqlGrant{privileges: strings.Split(strings.ReplaceAll(parts[1], ", ", ","), ","), global: parts[2] == "*"}, unquoted(parts[2])
+	grant, database := mysqlGrant{privileges: strings.Split(strings.ReplaceAll(parts[1], ", ", ","), ","), global: parts[2] == "*"}, mysql.Unquote(parts[2])
 	if grant.ofRole = parts[5] == "" && parts[4] != "PUBLIC"; parts[3] != "*" {
-		grant.table = unquoted(parts[3])
+		grant.table = mysql.Unquote(parts[3])
 	}
 	if strings.Contains(line, " WITH "+grantOption) {
 		grant.privileges = append(grant.privileges, grantOption)
@@ -60,13 +62,6 @@ func (g *mysqlGrants) add(line string) {
 	if grant.global || strings.EqualFold(database, g.database) || grant.table == "" && matchesLike(database, g.database) {
 		g.grants = append(g.grants, grant)
 	}
-}
-
-func unquoted(name string) string {
-	if len(name) < 2 || name[0] != '`' {
-		return name
-	}
-	return strings.ReplaceAll(name[1:len(name)-1], "``", "`")
 }
 
 func matchesLike(pattern, name string) bool {

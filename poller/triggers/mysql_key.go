@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
@@ -23,7 +24,7 @@ var (
 func (k mysqlKey) texts() string {
 	var list []string
 	for _, column := range k {
-		switch name, kind := backquoted(column.Name), column.MySQLType.Name; {
+		switch name, kind := mysql.Identifier(column.Name), column.MySQLType.Name; {
 		case kind == "float" || kind == "double":
 			list = append(list, "CONCAT("+name+" + 0e0)")
 		case slices.Contains(numbered, kind):
@@ -48,13 +49,13 @@ func keyLiteral(column mysqlColumn, text string) string {
 	case column.Binary() && validHex.MatchString(text):
 		return "X'" + text + "'"
 	}
-	return mysqlLiteral(text)
+	return mysql.Literal(text)
 }
 
 func (k mysqlKey) order(direction string) string {
 	var list []string
 	for _, column := range k {
-		list = append(list, backquoted(column.Name)+direction)
+		list = append(list, mysql.Identifier(column.Name)+direction)
 	}
 	return strings.Join(list, ", ")
 }
@@ -70,7 +71,7 @@ func (k mysqlKey) within(r state.Range) string {
 
 // compare spells a comparison of rows out, since the optimizer would not take an index for one.
 func (k mysqlKey) compare(key []string, strict, last string) string {
-	name, value := backquoted(k[0].Name), keyLiteral(k[0], key[0])
+	name, value := mysql.Identifier(k[0].Name), keyLiteral(k[0], key[0])
 	if len(key) == 1 || len(k) == 1 {
 		return fmt.Sprintf("%s %s %s", name, last, value)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
 
 // mysqlAccess is what decides whether a session can make or use a log.
@@ -21,8 +22,8 @@ type mysqlAccess struct {
 	procedures map[string]string
 }
 
-func loadMySQLAccess(ctx context.Context, db *mysqlSession) (*mysqlAccess, error) {
-	rows, err := db.texts(ctx, `SELECT DATABASE(), VERSION() LIKE '%MariaDB%', CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_bin AND NOT @@log_bin_trust_function_creators,
+func loadMySQLAccess(ctx context.Context, db *mysql.Session) (*mysqlAccess, error) {
+	rows, err := db.Texts(ctx, `SELECT DATABASE(), VERSION() LIKE '%MariaDB%', CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_bin AND NOT @@log_bin_trust_function_creators,
 		@@log_bin AND @@global.binlog_format = 'STATEMENT', routine_name, routine_comment
 		FROM (SELECT 1) one LEFT JOIN information_schema.routines ON routine_schema = DATABASE() AND routine_type = 'PROCEDURE'`)
 	if err != nil {

@@ -12,23 +12,24 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // account is the poller's, as GRANT takes it.
 func (m *mysqlEngine) account(ctx context.Context) (string, error) {
-	rows, err := m.main.texts(ctx, "SELECT CURRENT_USER()")
+	rows, err := m.main.Texts(ctx, "SELECT CURRENT_USER()")
 	if err != nil {
 		return "", err
 	}
 	at := strings.LastIndex(rows[0][0], "@")
-	return backquoted(rows[0][0][:at]) + "@" + backquoted(rows[0][0][at+1:]), nil
+	return mysql.Identifier(rows[0][0][:at]) + "@" + mysql.Identifier(rows[0][0][at+1:]), nil
 }
 
 // triggerGrant lets the poller see the triggers, and drop them for the guard.
 func triggerGrant(table, account string) string {
-	return fmt.Sprintf("GRANT TRIGGER ON %s TO %s", backquoted(table), account)
+	return fmt.Sprintf("GRANT TRIGGER ON %s TO %s", mysql.Identifier(table), account)
 }
 
 func (m *mysqlEngine) logGrants(ctx context.Context) ([]string, error) {
@@ -145,7 +146,7 @@ func (m *mysqlEngine) attach(p *plan, listed *capture.Listed) (step, error) {
 	statements := []string{
 		m.log.sql(`REPLACE INTO #layouts VALUES ('%s', '%s', X'%x')`, token, id, definition),
 		"SET wait_timeout = 5", // A client that freezes must not keep the lock.
-		"LOCK TABLES " + backquoted(table.Table) + " WRITE",
+		"LOCK TABLES " + mysql.Identifier(table.Table) + " WRITE",
 	}
 	surplus := slices.Clone(table.triggers)
 	for _, e := range mysqlEvents {
@@ -175,9 +176,9 @@ func (m *mysqlEngine) dropLog(ctx context.Context) ([]step, error) {
 	// The catalog leaves out the triggers that the user has no right to, and those would make every write fail.
 	for key, layout := range m.administered.layouts {
 		for _, e := range mysqlEvents {
-			if _, err := m.admin.texts(ctx, "SHOW CREATE TRIGGER "+m.log.trigger(mysqlTrigger{token: key[0], layout: key[1], op: e.op})); mysqlDenied(err) {
+			if _, err := m.admin.Texts(ctx, "SHOW CREATE TRIGGER "+m.log.trigger(mysqlTrigger{token: key[0], layout: key[1], op: e.op})); mysql.Denied(err) {
 				return nil, fmt.Errorf("the database user may not drop the triggers on %s, so their log must stay: set ROWFERRY_ADMIN_SOURCE to a user with TRIGGER on it", layout.Table)
-			} else if err != nil && !hasNumber(err, mysqlNoSuchTrigger) {
+			} else if err != nil && !mysql.HasNumber(err, mysql.NoSuchTrigger) {
 				return nil, err
 			}
 		}
@@ -211,15 +212,15 @@ func (m *mysqlEngine) apply(ctx context.Context, s step) error {
 	if len(s.statements) == 0 {
 		return nil
 	}
-	err := m.admin.exec(ctx, strings.Join(s.statements, ";\n"))
-	if hasNumber(err, mysqlBinlogNeedsTrust) {
+	err := m.admin.Exec(ctx, strings.Join(s.statements, ";\n"))
+	if mysql.HasNumber(err, mysql.BinlogNeedsTrust) {
 		return fmt.Errorf("%w (%w)", errNeedsTrust, err)
 	}
-	return s.failed(err, hasNumber(err, mysqlLockTimeout), mysqlDenied(err))
+	return s.failed(err, mysql.HasNumber(err, mysql.LockTimeout), mysql.Denied(err))
 }
 
 func (m *mysqlEngine) script(_ context.Context, p *plan) (string, error) {
-	script := "DELIMITER ;;\n" + mysqlPinned[0] + ";;\n"
+	script := "DELIMITER ;;\n" + mysql.Pinned[0] + ";;\n"
 	for _, s := range p.steps {
 		script += "\n" + strings.Join(s.statements, ";;\n") + ";;\n"
 	}
@@ -282,12 +283,12 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture
 	encoder := m.newEncoder(l.Database, poller.Discard(), "")
 	var unreadable, grants []string
 	for _, listed := range tables {
-		table, name := l.mysql.tables[listed.ID], backquoted(listed.Name)
+		table, name := l.mysql.tables[listed.ID], mysql.Identifier(listed.Name)
 		list := "*"
 		if compiled, err := encoder.Compile(l.mysql.define(m.settings, state.Table{ID: listed.ID, TableName: listed.TableName}, &table.mysqlLayout)); err == nil && table.Columns != nil {
 			list = table.needed(compiled)
 		}
-		if _, err := m.main.texts(ctx, "SELECT "+list+" FROM "+name+" LIMIT 0"); mysqlDenied(err) {
+		if _, err := m.main.Texts(ctx, "SELECT "+list+" FROM "+name+" LIMIT 0"); mysql.Denied(err) {
 			unreadable, grants = append(unreadable, listed.String()), append(grants, fmt.Sprintf("GRANT SELECT ON %s TO %s", name, account))
 		} else if err != nil {
 			return nil, err
@@ -304,8 +305,8 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture
 				Cure: "Give it one, or do without its snapshots, with ROWFERRY_SNAPSHOT=never.",
 			})
 		}
-		definition, err := m.main.texts(ctx, "SHOW CREATE TABLE "+name)
-		if mysqlDenied(err) {
+		definition, err := m.main.Texts(ctx, "SHOW CREATE TABLE "+name)
+		if mysql.Denied(err) {
 			continue
 		} else if err != nil {
 			return nil, err

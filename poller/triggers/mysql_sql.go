@@ -3,6 +3,8 @@ package triggers
 import (
 	"fmt"
 	"strings"
+
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
 
 var mysqlTables = []struct{ name, columns string }{
@@ -96,7 +98,7 @@ func (l mysqlLog) dropTrigger(t mysqlTrigger) string { return "DROP TRIGGER IF E
 
 // quoted is NULL, and not the word, for a value that is too long for the server's functions.
 func (c *mysqlColumn) quoted(row string) string {
-	column := row + "." + backquoted(c.Name)
+	column := row + "." + mysql.Identifier(c.Name)
 	if c.Large() {
 		return fmt.Sprintf("IF(%s IS NULL, 'NULL', NULLIF(QUOTE(%s), 'NULL'))", column, c.Expression(column))
 	}
@@ -120,12 +122,12 @@ func (l *mysqlLayout) reread(op string) string {
 	}
 	var same []string
 	for _, name := range l.Key {
-		same = append(same, fmt.Sprintf("kept.%s = OLD.%[1]s", backquoted(name)))
+		same = append(same, fmt.Sprintf("kept.%s = OLD.%[1]s", mysql.Identifier(name)))
 	}
 	return fmt.Sprintf(`
 		ELSEIF VERSION() LIKE '%%MariaDB%%' THEN
 			SET one = (SELECT %s FROM %s kept WHERE %s LOCK IN SHARE MODE);
-			SET new_text = IFNULL(one, new_text);`, l.rowText("kept"), backquoted(l.Table), strings.Join(same, " AND "))
+			SET new_text = IFNULL(one, new_text);`, l.rowText("kept"), mysql.Identifier(l.Table), strings.Join(same, " AND "))
 }
 
 // createTrigger makes one that outlives its columns. If reading the row fails, it reads each
@@ -157,5 +159,5 @@ func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
 		END IF;
 	END;
 	%s
-END`, l.trigger(t), event, backquoted(layout.Table), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), layout.reread(t.op), l.record(t, t.layout == layout.callingID()))
+END`, l.trigger(t), event, mysql.Identifier(layout.Table), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), layout.reread(t.op), l.record(t, t.layout == layout.callingID()))
 }

@@ -9,12 +9,13 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
-// lockSeconds is how long a change of triggers waits for its table, since writers queue behind it.
-const lockSeconds = 2
+// lockSeconds is how long a change of triggers waits for its table, on either engine.
+const lockSeconds = mysql.LockSeconds
 
 // installer makes and removes the log and the triggers.
 type installer interface {

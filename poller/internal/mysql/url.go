@@ -1,4 +1,4 @@
-package triggers
+package mysql
 
 import (
 	"cmp"
@@ -10,29 +10,29 @@ import (
 	"os"
 	"strings"
 
-	"github.com/go-sql-driver/mysql"
+	driver "github.com/go-sql-driver/mysql"
 
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// MySQLConnector returns a new configuration for each connection, so that a token can be fresh.
-type MySQLConnector func(ctx context.Context) (*mysql.Config, error)
+// Connector returns a new configuration for each connection, so that a token can be fresh.
+type Connector func(ctx context.Context) (*driver.Config, error)
 
-// MySQLConnectors are the ways into the database: Reader reads the log and the tables, and Admin makes the triggers.
-type MySQLConnectors struct {
-	Reader, Admin MySQLConnector
+// Connectors make the connections: Reader reads changes and tables, and Admin sets capture up.
+type Connectors struct {
+	Reader, Admin Connector
 }
 
-// ParseMySQLURL reads the value of a setting. Its error does not quote the URL, which may hold a password.
-func ParseMySQLURL(setting, text string) (*mysql.Config, error) {
-	wrong := func(problem string) (*mysql.Config, error) {
+// ParseURL reads the value of a setting. Its error does not quote the URL, which may hold a password.
+func ParseURL(setting, text string) (*driver.Config, error) {
+	wrong := func(problem string) (*driver.Config, error) {
 		return nil, settings.Errorf("%s%s cannot be read: %s. Write mysql://user:password@host:3306/database?tls=true, and percent-encode any of @ : / ? # %% in the password", settings.Prefix, setting, problem)
 	}
 	u, err := url.Parse(text)
 	if err != nil || u.Scheme != "mysql" || u.User == nil || u.Hostname() == "" || u.Fragment != "" || strings.Contains(u.EscapedPath(), "@") {
 		return wrong("it is not a valid URL")
 	}
-	config := mysql.NewConfig()
+	config := driver.NewConfig()
 	config.Net, config.Addr, config.User = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306")), u.User.Username()
 	config.Passwd, _ = u.User.Password()
 	if config.DBName = strings.TrimPrefix(u.Path, "/"); config.DBName == "" {

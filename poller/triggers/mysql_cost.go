@@ -23,13 +23,13 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows 
 			return nil, fmt.Errorf("the table %s exists, and is not rowferry's: drop it, or choose another ROWFERRY_NAME", name)
 		}
 	}
-	table := &mysqlTable{mysqlLayout: mysqlLayout{Table: listed.Name}}
-	if err := table.load(ctx, &m.admin); err != nil {
+	table := &mysql.Table{Layout: mysql.Layout{Name: listed.Name}}
+	if err := table.Load(ctx, &m.admin); err != nil {
 		return nil, err
 	}
 	var columns, stored []string
 	for _, column := range table.Columns {
-		if columns = append(columns, mysql.Identifier(column.Name)); !column.generated {
+		if columns = append(columns, mysql.Identifier(column.Name)); !column.Generated {
 			stored = append(stored, mysql.Identifier(column.Name))
 		}
 	}
@@ -60,13 +60,13 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows 
 	for _, name := range s.copies {
 		statements = append(statements, fmt.Sprintf("CREATE TABLE %s LIKE %s", name, original), fmt.Sprintf("ALTER TABLE %s ADD %s INT DEFAULT 0, COMMENT = '%s'", name, touchColumn, mark))
 	}
-	table.Table = s.copies[1]
-	id := table.id()
+	table.Name = s.copies[1]
+	id := layoutID(&table.Layout)
 	if comment, exists := m.access.procedures[log.table("record")]; m.calls(false) && (!exists || comment == mark) {
-		id, statements, removal = table.callingID(), append(statements, log.createProcedure()...), append(removal, log.sql("DROP PROCEDURE IF EXISTS #record"))
+		id, statements, removal = callingID(&table.Layout), append(statements, log.createProcedure()...), append(removal, log.sql("DROP PROCEDURE IF EXISTS #record"))
 	}
 	for _, e := range mysqlEvents {
-		statements = append(statements, log.createTrigger(mysqlTrigger{token: "00000000", layout: id, op: e.op}, &table.mysqlLayout))
+		statements = append(statements, log.createTrigger(mysqlTrigger{token: "00000000", layout: id, op: e.op}, &table.Layout))
 	}
 	if err := m.apply(ctx, step{purpose: "making scratch copies of " + listed.String(), statements: statements}); err != nil {
 		return s, err

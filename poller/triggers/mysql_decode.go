@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-	"slices"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/values"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -25,27 +25,15 @@ type mysqlDecoder struct {
 
 // mysqlForm is the columns that some changes have.
 type mysqlForm struct {
-	mysqlLayout
+	mysql.Layout
 	// kept holds their places in a row.
 	kept []int
 	// retyped holds, by index, the codecs of those whose type has changed since their trigger was made.
 	retyped map[int]values.Codec
 }
 
-// Debezium's fields of the binary log are required, and are empty as in its own snapshots.
-var mysqlDetails = []values.Schema{
-	{Field: "server_id", Type: "int64"}, envelope.Optional("gtid", "string"), {Field: "file", Type: "string"},
-	{Field: "pos", Type: "int64"}, {Field: "row", Type: "int32"}, envelope.Optional("thread", "int64"), envelope.Optional("query", "string"),
-}
-
-const detailThread = 5
-
-func newMySQLDetails() [][]byte {
-	return [][]byte{[]byte("0"), nil, []byte(`""`), []byte("0"), []byte("0"), nil, nil}
-}
-
 func (m *mysqlEngine) newEncoder(database string, out *poller.Output, from string) *envelope.Encoder {
-	return envelope.New(m.settings, envelope.Connector{Name: "mysql", Database: database, Details: mysqlDetails}, out, from)
+	return mysql.NewEncoder(m.settings, database, out, from)
 }
 
 // describe uses the catalog that list has read.
@@ -66,7 +54,7 @@ func (cat *mysqlCatalog) checkRules(c *checkpoint, encoder *envelope.Encoder) er
 	for _, captured := range c.tables {
 		if table := cat.tables[captured.ID]; table != nil {
 			for i, column := range table.Columns {
-				name := envelope.Qualify(cat.name(table.Table), column.Name)
+				name := envelope.Qualify(cat.name(table.Name), column.Name)
 				if present = append(present, name); encoder.Hides(name) {
 					c.hide(captured.ID, i+1, name)
 				}
@@ -76,7 +64,7 @@ func (cat *mysqlCatalog) checkRules(c *checkpoint, encoder *envelope.Encoder) er
 	for key, layout := range cat.layouts {
 		for _, column := range layout.Columns {
 			if indexOf(c.tables, key[0]) >= 0 {
-				former = append(former, envelope.Qualify(cat.name(layout.Table), column.Name))
+				former = append(former, envelope.Qualify(cat.name(layout.Name), column.Name))
 			}
 		}
 	}
@@ -123,9 +111,9 @@ func (m *mysqlEngine) split(e *entry, change *envelope.Change) (_ []byte, err er
 		*rows[side] = row
 	}
 	if change.Details == nil {
-		change.Details = newMySQLDetails()
+		change.Details = mysql.NewDetails()
 	}
-	change.Details[detailThread] = e.origin
+	change.Details[mysql.DetailThread] = e.origin
 	return m.name, nil
 }
 
@@ -134,60 +122,42 @@ func (m *mysqlEngine) newForm(e *entry, found []envelope.Value) (*mysqlForm, err
 	if layout == nil || len(layout.Columns) != len(found) {
 		return nil, errMalformedRow
 	}
-	var now *mysqlLayout
+	var now *mysql.Layout
 	if table := m.described.tables[string(e.table)]; table != nil {
-		now = &table.mysqlLayout
+		now = &table.Layout
 	}
-	f := &mysqlForm{mysqlLayout: mysqlLayout{Table: layout.Table}, retyped: map[int]values.Codec{}}
+	f := &mysqlForm{Layout: mysql.Layout{Name: layout.Name}, retyped: map[int]values.Codec{}}
 	for place, column := range layout.Columns {
 		if found[place].Kind == envelope.Unavailable {
-			if now != nil && now.id() == layout.id() {
+			if now != nil && layoutID(now) == layoutID(layout) {
 				return nil, &unreadableError{fmt.Sprintf("the column %s could not be read", column.Name)}
 			}
 			continue
 		}
-		if present := now.column(column.Name); present != nil {
+		if present := now.Column(column.Name); present != nil {
 			if column.Nullable = present.Nullable; present.Declared != column.Declared {
-				f.retyped[len(f.Columns)] = mysqlCodec(m.settings, column)
+				f.retyped[len(f.Columns)] = column.Codec(m.settings)
 			}
 		}
 		f.Columns, f.kept = append(f.Columns, column), append(f.kept, place)
 	}
-	if now != nil && f.hasAll(now.Key) {
+	if now != nil && f.HasAll(now.Key) {
 		f.Key = now.Key
-	} else if f.Key = layout.Key; !f.hasAll(f.Key) {
+	} else if f.Key = layout.Key; !f.HasAll(f.Key) {
 		return nil, &unreadableError{"a column of its key was dropped or renamed, and they were not renewed"}
 	}
 	return f, nil
 }
 
-func (l *mysqlLayout) hasAll(columns []string) bool {
-	return !slices.ContainsFunc(columns, func(name string) bool { return l.column(name) == nil })
-}
-
 func (m *mysqlEngine) define(_ context.Context, _ *checkpoint, table state.Table, _ *envelope.Encoder) (envelope.Definition, error) {
-	return m.described.define(m.settings, table, &m.latest.mysqlLayout), nil
+	return m.described.define(m.settings, table, &m.latest.Layout), nil
 }
 
-// define names a table as it is named now. Settings follow it through a rename.
-func (cat *mysqlCatalog) define(s *settings.Settings, table state.Table, layout *mysqlLayout) envelope.Definition {
-	d := envelope.Definition{Name: cat.name(layout.Table), Aliases: []settings.TableName{table.TableName, cat.name(layout.Table)}}
+// define names a table as it is named now.
+func (cat *mysqlCatalog) define(s *settings.Settings, table state.Table, layout *mysql.Layout) envelope.Definition {
+	name := layout.Name
 	if now := cat.tables[table.ID]; now != nil {
-		d.Name = cat.name(now.Table)
+		name = now.Name
 	}
-	for _, column := range layout.Columns {
-		defined := envelope.Column{Name: column.Name, Type: column.Declared, Codec: new(mysqlCodec(s, column)), Nullable: column.Nullable, Logged: true}
-		for _, alias := range d.Aliases {
-			defined.Aliases = append(defined.Aliases, envelope.Qualify(alias, column.Name))
-		}
-		d.Columns = append(d.Columns, defined)
-	}
-	for _, name := range layout.Key {
-		d.Key = append(d.Key, slices.Index(layout.Columns, *layout.column(name)))
-	}
-	return d
-}
-
-func mysqlCodec(s *settings.Settings, column mysqlColumn) values.Codec {
-	return values.ForMySQL(column.MySQLType, values.Modes{Decimal: s.DecimalHandlingMode, Time: s.TimePrecisionMode, Binary: s.BinaryHandlingMode}, s.BigintUnsignedHandlingMode)
+	return layout.Define(s, cat.name(name), table.TableName, cat.name(layout.Name))
 }

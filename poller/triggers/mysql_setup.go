@@ -90,7 +90,7 @@ func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
 	}
 	direct := slices.ContainsFunc(p.wanted.Tables, func(listed *capture.Listed) bool {
 		table := m.administered.tables[listed.ID]
-		return !table.records(table.callingID())
+		return !table.records(callingID(&table.Layout))
 	})
 	switch {
 	case !m.access.mariaDB, visible && slices.Contains(m.administered.own, relay):
@@ -117,7 +117,7 @@ func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*capt
 	}
 	direct := slices.ContainsFunc(tables, func(listed *capture.Listed) bool {
 		table := l.mysql.tables[listed.ID]
-		return table.records(table.id())
+		return table.records(layoutID(&table.Layout))
 	})
 	if missing := a.has(mysqlRight{"EXECUTE", ""}) && a.procedures[m.log.table("record")] != mark; a.mariaDB && (direct || missing) {
 		findings = append(findings, outdatedLog(false, lockTablesProblem, "a user who has CREATE ROUTINE"))
@@ -129,24 +129,24 @@ func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*capt
 // recorded twice, and none is missed even if this is killed half way.
 func (m *mysqlEngine) attach(p *plan, listed *capture.Listed) (step, error) {
 	table := m.administered.tables[listed.ID]
-	token, id := table.token, table.id()
+	token, id := table.token, layoutID(&table.Layout)
 	if m.calls(p.forDBA) {
-		id = table.callingID()
+		id = callingID(&table.Layout)
 	}
-	if table.records(id) || table.records(table.callingID()) {
+	if table.records(id) || table.records(callingID(&table.Layout)) {
 		return step{}, nil
 	}
-	if slices.ContainsFunc(table.Columns, func(c mysqlColumn) bool { return c.denied }) {
+	if slices.ContainsFunc(table.Columns, func(c mysql.Column) bool { return c.Denied }) {
 		return step{}, fmt.Errorf("the triggers on %s record every column, and the database user may not read them all: set ROWFERRY_ADMIN_SOURCE to a user who may", listed)
 	}
 	if token == "" {
-		token = shortHash(rand.Text())
+		token = capture.ShortHash(rand.Text())
 	}
-	definition, err := json.Marshal(table.mysqlLayout)
+	definition, err := json.Marshal(table.Layout)
 	statements := []string{
 		m.log.sql(`REPLACE INTO #layouts VALUES ('%s', '%s', X'%x')`, token, id, definition),
 		"SET wait_timeout = 5", // A client that freezes must not keep the lock.
-		"LOCK TABLES " + mysql.Identifier(table.Table) + " WRITE",
+		"LOCK TABLES " + mysql.Identifier(table.Name) + " WRITE",
 	}
 	surplus := slices.Clone(table.triggers)
 	for _, e := range mysqlEvents {
@@ -154,7 +154,7 @@ func (m *mysqlEngine) attach(p *plan, listed *capture.Listed) (step, error) {
 		if i := slices.IndexFunc(surplus, func(t mysqlTrigger) bool { return m.log.trigger(t) == m.log.trigger(needed) }); i >= 0 {
 			surplus = slices.Delete(surplus, i, i+1)
 		} else {
-			statements = append(statements, m.log.createTrigger(needed, &table.mysqlLayout))
+			statements = append(statements, m.log.createTrigger(needed, &table.Layout))
 		}
 	}
 	for _, trigger := range surplus {
@@ -177,7 +177,7 @@ func (m *mysqlEngine) dropLog(ctx context.Context) ([]step, error) {
 	for key, layout := range m.administered.layouts {
 		for _, e := range mysqlEvents {
 			if _, err := m.admin.Texts(ctx, "SHOW CREATE TRIGGER "+m.log.trigger(mysqlTrigger{token: key[0], layout: key[1], op: e.op})); mysql.Denied(err) {
-				return nil, fmt.Errorf("the database user may not drop the triggers on %s, so their log must stay: set ROWFERRY_ADMIN_SOURCE to a user with TRIGGER on it", layout.Table)
+				return nil, fmt.Errorf("the database user may not drop the triggers on %s, so their log must stay: set ROWFERRY_ADMIN_SOURCE to a user with TRIGGER on it", layout.Name)
 			} else if err != nil && !mysql.HasNumber(err, mysql.NoSuchTrigger) {
 				return nil, err
 			}
@@ -238,7 +238,7 @@ func (m *mysqlEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing
 		if err := cat.checkStillHidden(table, encoder); err != nil {
 			return tables, err
 		}
-		definition := cat.define(m.settings, captured, &table.mysqlLayout)
+		definition := cat.define(m.settings, captured, &table.Layout)
 		compiled, err := encoder.Compile(definition)
 		if err != nil {
 			return tables, err
@@ -254,16 +254,16 @@ func (cat *mysqlCatalog) checkStillHidden(t *mysqlTable, encoder *envelope.Encod
 	if t.recorded == nil {
 		return nil
 	}
-	hidden := func(c mysqlColumn) bool { return encoder.Hides(envelope.Qualify(cat.name(t.Table), c.Name)) }
-	added := slices.DeleteFunc(slices.Clone(t.Columns), func(c mysqlColumn) bool { return t.recorded.column(c.Name) != nil })
+	hidden := func(c mysql.Column) bool { return encoder.Hides(envelope.Qualify(cat.name(t.Name), c.Name)) }
+	added := slices.DeleteFunc(slices.Clone(t.Columns), func(c mysql.Column) bool { return t.recorded.Column(c.Name) != nil })
 	for _, column := range t.recorded.Columns {
-		former, suspects := envelope.Qualify(cat.name(t.recorded.Table), column.Name), added
-		if now := t.column(column.Name); now != nil {
-			suspects = []mysqlColumn{*now}
+		former, suspects := envelope.Qualify(cat.name(t.recorded.Name), column.Name), added
+		if now := t.Column(column.Name); now != nil {
+			suspects = []mysql.Column{*now}
 		}
 		if encoder.Hides(former) && len(suspects) > 0 && !slices.ContainsFunc(suspects, hidden) {
 			return settings.Errorf("a column rule hides %s, which may now be %s, and none hides that: add it to the rule. If it is another column, poll until the pipeline has caught up, and take the old name out",
-				former, envelope.Qualify(cat.name(t.Table), suspects[0].Name))
+				former, envelope.Qualify(cat.name(t.Name), suspects[0].Name))
 		}
 	}
 	return nil
@@ -285,21 +285,21 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture
 	for _, listed := range tables {
 		table, name := l.mysql.tables[listed.ID], mysql.Identifier(listed.Name)
 		list := "*"
-		if compiled, err := encoder.Compile(l.mysql.define(m.settings, state.Table{ID: listed.ID, TableName: listed.TableName}, &table.mysqlLayout)); err == nil && table.Columns != nil {
-			list = table.needed(compiled)
+		if compiled, err := encoder.Compile(l.mysql.define(m.settings, state.Table{ID: listed.ID, TableName: listed.TableName}, &table.Layout)); err == nil && table.Columns != nil {
+			list = table.Needed(compiled)
 		}
 		if _, err := m.main.Texts(ctx, "SELECT "+list+" FROM "+name+" LIMIT 0"); mysql.Denied(err) {
 			unreadable, grants = append(unreadable, listed.String()), append(grants, fmt.Sprintf("GRANT SELECT ON %s TO %s", name, account))
 		} else if err != nil {
 			return nil, err
 		}
-		if table.engine != "InnoDB" {
+		if table.Engine != "InnoDB" {
 			findings = append(findings, poller.Finding{
-				Check: "not-innodb", Fault: true, Problem: fmt.Sprintf("%s uses %s, so its changes and their records would not commit together", listed, table.engine),
+				Check: "not-innodb", Fault: true, Problem: fmt.Sprintf("%s uses %s, so its changes and their records would not commit together", listed, table.Engine),
 				Cure: "Convert it, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", SQL: []string{"ALTER TABLE " + name + " ENGINE = InnoDB"},
 			})
 		}
-		if !table.ordered {
+		if !table.Ordered {
 			findings = append(findings, poller.Finding{
 				Check: "no-key", Fault: m.settings.Snapshot == "initial", Problem: unorderedProblem(listed.TableName),
 				Cure: "Give it one, or do without its snapshots, with ROWFERRY_SNAPSHOT=never.",

@@ -97,7 +97,7 @@ func (l mysqlLog) parseTrigger(name string) (t mysqlTrigger, ours bool) {
 func (l mysqlLog) dropTrigger(t mysqlTrigger) string { return "DROP TRIGGER IF EXISTS " + l.trigger(t) }
 
 // quoted is NULL, and not the word, for a value that is too long for the server's functions.
-func (c *mysqlColumn) quoted(row string) string {
+func quoted(c mysql.Column, row string) string {
 	column := row + "." + mysql.Identifier(c.Name)
 	if c.Large() {
 		return fmt.Sprintf("IF(%s IS NULL, 'NULL', NULLIF(QUOTE(%s), 'NULL'))", column, c.Expression(column))
@@ -105,10 +105,10 @@ func (c *mysqlColumn) quoted(row string) string {
 	return "QUOTE(" + c.Expression(column) + ")"
 }
 
-func (l *mysqlLayout) rowText(row string) string {
+func rowText(l *mysql.Layout, row string) string {
 	var values []string
 	for _, column := range l.Columns {
-		values = append(values, column.quoted(row))
+		values = append(values, quoted(column, row))
 	}
 	return "CONCAT(" + strings.Join(values, ", ',', ") + ")"
 }
@@ -116,7 +116,7 @@ func (l *mysqlLayout) rowText(row string) string {
 // reread makes an update's trigger trust the table over NEW. MariaDB fires it even if nothing was
 // written: after a duplicate that IGNORE forgives, and with a new ON UPDATE time though no value
 // changed. The row is locked already, and is not found only if its key did change.
-func (l *mysqlLayout) reread(op string) string {
+func reread(l *mysql.Layout, op string) string {
 	if op != "u" || l.Key == nil {
 		return ""
 	}
@@ -127,12 +127,12 @@ func (l *mysqlLayout) reread(op string) string {
 	return fmt.Sprintf(`
 		ELSEIF VERSION() LIKE '%%MariaDB%%' THEN
 			SET one = (SELECT %s FROM %s kept WHERE %s LOCK IN SHARE MODE);
-			SET new_text = IFNULL(one, new_text);`, l.rowText("kept"), mysql.Identifier(l.Table), strings.Join(same, " AND "))
+			SET new_text = IFNULL(one, new_text);`, rowText(l, "kept"), mysql.Identifier(l.Name), strings.Join(same, " AND "))
 }
 
 // createTrigger makes one that outlives its columns. If reading the row fails, it reads each
 // column alone and leaves those that fail empty, so that the application's write goes on.
-func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
+func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysql.Layout) string {
 	var event string
 	var whole, singly []string
 	for _, e := range mysqlEvents {
@@ -142,9 +142,9 @@ func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
 		event = e.event
 		for _, row := range e.rows {
 			variable := strings.ToLower(row) + "_text"
-			whole, singly = append(whole, fmt.Sprintf("SET %s = %s;", variable, layout.rowText(row))), append(singly, "SET "+variable+" = NULL;")
+			whole, singly = append(whole, fmt.Sprintf("SET %s = %s;", variable, rowText(layout, row))), append(singly, "SET "+variable+" = NULL;")
 			for _, column := range layout.Columns {
-				singly = append(singly, fmt.Sprintf("SET one = NULL; SET one = %s; SET %s = CONCAT_WS(',', %[2]s, IFNULL(one, ''));", column.quoted(row), variable))
+				singly = append(singly, fmt.Sprintf("SET one = NULL; SET one = %s; SET %s = CONCAT_WS(',', %[2]s, IFNULL(one, ''));", quoted(column, row), variable))
 			}
 		}
 	}
@@ -159,5 +159,5 @@ func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
 		END IF;
 	END;
 	%s
-END`, l.trigger(t), event, mysql.Identifier(layout.Table), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), layout.reread(t.op), l.record(t, t.layout == layout.callingID()))
+END`, l.trigger(t), event, mysql.Identifier(layout.Name), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), reread(layout, t.op), l.record(t, t.layout == callingID(layout)))
 }

@@ -12,8 +12,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
@@ -65,12 +63,10 @@ func logName(s *settings.Settings) string {
 	const longest = 32
 	name := s.SlotName
 	if len(name) > longest || name[0] <= '9' {
-		name = fmt.Sprintf("_%.*s_%s", longest-10, name, shortHash(name))
+		name = fmt.Sprintf("_%.*s_%s", longest-10, name, capture.ShortHash(name))
 	}
 	return name + "_capture"
 }
-
-func shortHash(text string) string { return fmt.Sprintf("%08x", uint32(xxhash.Sum64String(text))) }
 
 // Start implements poller.Source.
 func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from state.Checkpoint) error {

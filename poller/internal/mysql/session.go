@@ -43,8 +43,8 @@ type Session struct {
 	Connect Connector
 	// Several lets a whole transaction go in one message, so that a frozen client holds no lock.
 	Several bool
-	// Setup follows the usual settings.
-	Setup []string
+	// setup follows the usual settings.
+	setup []string
 
 	pool *sql.DB
 	conn *sql.Conn
@@ -77,7 +77,7 @@ func (s *Session) open(ctx context.Context) error {
 	if s.Several {
 		return s.Exec(ctx, strings.Join(Pinned, "; "))
 	}
-	return s.Exec(ctx, slices.Concat(Pinned, s.Setup)...)
+	return s.Exec(ctx, slices.Concat(Pinned, s.setup)...)
 }
 
 // failed closes the connection, which ends whatever transaction or lock the failure left.

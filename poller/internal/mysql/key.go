@@ -1,4 +1,4 @@
-package triggers
+package mysql
 
 import (
 	"fmt"
@@ -6,12 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
-// mysqlKey is the columns by which a table is divided. Only the server compares their values.
-type mysqlKey []mysqlColumn
+// key is the columns by which a table is divided. Only the server compares their values.
+type key []Column
 
 var (
 	// numbered types sort as numbers, whatever their text.
@@ -21,10 +20,10 @@ var (
 )
 
 // texts selects a row's key in a form that loses nothing, and that the state can hold.
-func (k mysqlKey) texts() string {
+func (k key) texts() string {
 	var list []string
 	for _, column := range k {
-		switch name, kind := mysql.Identifier(column.Name), column.MySQLType.Name; {
+		switch name, kind := Identifier(column.Name), column.MySQLType.Name; {
 		case kind == "float" || kind == "double":
 			list = append(list, "CONCAT("+name+" + 0e0)")
 		case slices.Contains(numbered, kind):
@@ -38,7 +37,7 @@ func (k mysqlKey) texts() string {
 	return strings.Join(list, ", ")
 }
 
-func keyLiteral(column mysqlColumn, text string) string {
+func keyLiteral(column Column, text string) string {
 	switch kind := column.MySQLType.Name; {
 	case (kind == "float" || kind == "double") && validNumber.MatchString(text) && !strings.Contains(text, "e"):
 		return text + "e0"
@@ -49,19 +48,19 @@ func keyLiteral(column mysqlColumn, text string) string {
 	case column.Binary() && validHex.MatchString(text):
 		return "X'" + text + "'"
 	}
-	return mysql.Literal(text)
+	return Literal(text)
 }
 
-func (k mysqlKey) order(direction string) string {
+func (k key) order(direction string) string {
 	var list []string
 	for _, column := range k {
-		list = append(list, mysql.Identifier(column.Name)+direction)
+		list = append(list, Identifier(column.Name)+direction)
 	}
 	return strings.Join(list, ", ")
 }
 
 // within is the condition for a range, whose ends may have only the key's first columns.
-func (k mysqlKey) within(r state.Range) string {
+func (k key) within(r state.Range) string {
 	condition := k.compare(r.Through, "<", "<=")
 	if r.After != nil {
 		condition += " AND " + k.compare(r.After, ">", ">")
@@ -70,10 +69,10 @@ func (k mysqlKey) within(r state.Range) string {
 }
 
 // compare spells a comparison of rows out, since the optimizer would not take an index for one.
-func (k mysqlKey) compare(key []string, strict, last string) string {
-	name, value := mysql.Identifier(k[0].Name), keyLiteral(k[0], key[0])
-	if len(key) == 1 || len(k) == 1 {
+func (k key) compare(values []string, strict, last string) string {
+	name, value := Identifier(k[0].Name), keyLiteral(k[0], values[0])
+	if len(values) == 1 || len(k) == 1 {
 		return fmt.Sprintf("%s %s %s", name, last, value)
 	}
-	return fmt.Sprintf("(%s %s %s OR %[1]s = %[3]s AND %s)", name, strict, value, k[1:].compare(key[1:], strict, last))
+	return fmt.Sprintf("(%s %s %s OR %[1]s = %[3]s AND %s)", name, strict, value, k[1:].compare(values[1:], strict, last))
 }

@@ -1,4 +1,4 @@
-package triggers
+package mysql
 
 import (
 	"context"
@@ -12,10 +12,8 @@ import (
 
 	driver "github.com/go-sql-driver/mysql"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
-	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -26,138 +24,103 @@ const sampleParts = 64
 // tooLong stands for a value that the server made NULL for its size. No value's text is invalid UTF-8.
 const tooLong = "\xff"
 
-// mysqlChunks reads one table for a snapshot worker. It is a snapshot.Table.
-type mysqlChunks struct {
-	db      *mysql.Session
-	catalog *mysqlCatalog
-	table   *mysqlTable
+// Chunks reads one table for a snapshot worker. It is a snapshot.Table.
+type Chunks struct {
+	db    *Session
+	name  settings.TableName
+	table *Table
 	// layout has the columns that the table's changes have, so that a row looks the same either way.
-	layout               mysqlLayout
-	key                  mysqlKey
-	condition, hiddenKey string
+	layout           Layout
+	key              key
+	where, hiddenKey string
 
 	encoder  *envelope.Encoder
 	compiled *envelope.Table
 	change   envelope.Change
 }
 
-func (m *mysqlEngine) openChunks(ctx context.Context, captured state.Table, where string, out *poller.Output) (_ *mysqlChunks, err error) {
-	s := m.settings
-	t := &mysqlChunks{db: &mysql.Session{Connect: m.connectors.Reader, Setup: []string{
+// SnapshotSession is read-only, and keeps to a snapshot's timeouts.
+func SnapshotSession(s *settings.Settings, connect Connector) *Session {
+	return &Session{Connect: connect, setup: []string{
 		"SET SESSION TRANSACTION READ ONLY",
 		// Each server runs its own kind of comment, and MariaDB leaves out those for MySQL 5.7 and later.
 		fmt.Sprintf("SET lock_wait_timeout = %.0f /*M! , max_statement_time = %f */ /*!50708 , max_execution_time = %d */",
 			math.Ceil(s.SnapshotLockTimeout.Seconds()), s.SnapshotStatementTimeout.Seconds(), s.SnapshotStatementTimeout.Milliseconds()),
-	}}}
-	defer func() {
-		if err != nil {
-			t.Close()
-		}
-	}()
-	if t.catalog, err = loadMySQLCatalog(ctx, t.db, m.log, func(t *mysqlTable, _ string) bool { return t.token == captured.ID }); err != nil {
+	}}
+}
+
+// NewChunks reads the columns of a layout, which d defines, from a table that is Ordered. Its Close closes db.
+func NewChunks(s *settings.Settings, db *Session, table *Table, layout Layout, d envelope.Definition, job snapshot.Job) (_ *Chunks, err error) {
+	t := &Chunks{db: db, name: d.Name, table: table, layout: layout, where: job.Where, encoder: NewEncoder(s, d.Name.Schema, job.Output, "")}
+	if t.compiled, err = t.encoder.Compile(d); err != nil {
 		return nil, err
 	}
-	switch t.table = t.catalog.tables[captured.ID]; {
-	case t.table == nil || t.table.recorded == nil:
-		return nil, fmt.Errorf("the table %s no longer exists, or has lost its triggers", captured)
-	case !t.table.ordered:
-		return nil, settings.Errorf("%s: give it one", unorderedProblem(captured.TableName))
+	for _, name := range table.Key {
+		t.key = append(t.key, *table.Column(name))
 	}
-	t.layout = mysqlLayout{Table: t.table.recorded.Table, Key: t.table.Key}
-	for _, column := range t.table.recorded.Columns {
-		if now := t.table.column(column.Name); now != nil {
-			t.layout.Columns = append(t.layout.Columns, *now)
-		}
-	}
-	if !t.layout.hasAll(t.layout.Key) {
-		return nil, fmt.Errorf("the triggers on %s are older than its key: run `rowferry setup`", captured)
-	}
-	for _, name := range t.table.Key {
-		t.key = append(t.key, *t.table.column(name))
-	}
-	if where != "" {
-		t.condition = " AND (" + where + "\n)"
-	}
-	t.encoder = m.newEncoder(t.catalog.database, out, "")
-	definition := t.catalog.define(s, captured, &t.layout)
-	if t.compiled, err = t.encoder.Compile(definition); err != nil {
-		return nil, err
-	}
-	t.hiddenKey = t.encoder.FirstHidden(t.compiled, &definition, t.table.Key)
+	t.hiddenKey = t.encoder.FirstHidden(t.compiled, &d, table.Key)
+	t.change = envelope.Change{Op: envelope.Read, Position: []byte(job.Position), After: make([]envelope.Value, len(layout.Columns)), Details: NewDetails()}
 	return t, nil
 }
 
-// needed lists the columns that a snapshot reads. The user may have no right on the others.
-func (l *mysqlLayout) needed(compiled *envelope.Table) string {
+// Needed lists the columns that a snapshot reads. The user may have no right on the others.
+func (l *Layout) Needed(compiled *envelope.Table) string {
 	list := "1"
 	for i, column := range l.Columns {
 		if compiled.Reads(i) || slices.Contains(l.Key, column.Name) {
-			list += ", " + mysql.Identifier(column.Name)
+			list += ", " + Identifier(column.Name)
 		}
 	}
 	return list
 }
 
-func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *checkpoint, table state.Table, where string) error {
-	t, err := m.openChunks(ctx, table, where, poller.Discard())
-	if err != nil {
-		return err
-	}
-	defer t.Close()
-	if _, err := t.texts(ctx, "SELECT "+t.layout.needed(t.compiled)+" FROM "+t.from()+" LIMIT 0"); err != nil || where == "" {
+// Check fails if the table cannot be read whole, or the job's condition is no valid one.
+func (t *Chunks) Check(ctx context.Context, table state.Table) error {
+	if _, err := t.texts(ctx, "SELECT "+t.layout.Needed(t.compiled)+" FROM "+t.from()+" LIMIT 0"); err != nil || t.where == "" {
 		return err
 	}
 	// Text that is an expression both in brackets and in a CASE cannot leave either.
-	err = t.db.Exec(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE (%s\n) LIMIT 0", t.from(), where), fmt.Sprintf("SELECT CASE WHEN %s\n THEN 1 END FROM %s LIMIT 0", where, t.from()))
+	err := t.db.Exec(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE (%s\n) LIMIT 0", t.from(), t.where), fmt.Sprintf("SELECT CASE WHEN %s\n THEN 1 END FROM %s LIMIT 0", t.where, t.from()))
 	if refusal := (*driver.MySQLError)(nil); errors.As(err, &refusal) {
 		return settings.Errorf("the condition is not a valid one for %s: %s. Write what would follow WHERE, such as id > 100", table, refusal.Message)
 	}
 	return err
 }
 
-func (m *mysqlEngine) openSnapshot(ctx context.Context, _ *checkpoint, job snapshot.Job) (snapshot.Table, error) {
-	t, err := m.openChunks(ctx, job.Table, job.Where, job.Output)
-	if err != nil {
-		return nil, err
-	}
-	t.change = envelope.Change{Op: envelope.Read, Position: []byte(job.Position), After: make([]envelope.Value, len(t.layout.Columns)), Details: newMySQLDetails()}
-	return t, nil
-}
+func (t *Chunks) from() string { return Identifier(t.table.Name) }
 
-func (t *mysqlChunks) from() string { return mysql.Identifier(t.table.Table) }
-
-func (t *mysqlChunks) explain(err error) error {
-	if mysql.HasNumber(err, mysql.LockTimeout) {
-		return &snapshot.NotYetError{Reason: fmt.Sprintf("another session has locked %s", t.catalog.name(t.table.Table))}
+func (t *Chunks) explain(err error) error {
+	if HasNumber(err, LockTimeout) {
+		return &snapshot.NotYetError{Reason: fmt.Sprintf("another session has locked %s", t.name)}
 	}
 	return err
 }
 
-func (t *mysqlChunks) texts(ctx context.Context, query string) ([][]string, error) {
+func (t *Chunks) texts(ctx context.Context, query string) ([][]string, error) {
 	rows, err := t.db.Texts(ctx, query)
 	return rows, t.explain(err)
 }
 
 // Close implements snapshot.Table.
-func (t *mysqlChunks) Close() { t.db.Close() }
+func (t *Chunks) Close() { t.db.Close() }
 
 // HiddenKey implements snapshot.Table.
-func (t *mysqlChunks) HiddenKey() string { return t.hiddenKey }
+func (t *Chunks) HiddenKey() string { return t.hiddenKey }
 
 // Order implements snapshot.Table.
-func (t *mysqlChunks) Order() string { return orderOf(t.table) }
+func (t *Chunks) Order() string { return t.table.order() }
 
-func orderOf(table *mysqlTable) string {
+func (t *Table) order() string {
 	order := "key"
-	for _, name := range table.Key {
-		column := table.column(name)
+	for _, name := range t.Key {
+		column := t.Column(name)
 		order += fmt.Sprintf(" %s:%s:%s", column.Name, column.Declared, column.collation)
 	}
-	return shortHash(order)
+	return capture.ShortHash(order)
 }
 
 // keyAt returns the key of one of a range's rows, or nil if it has too few.
-func (t *mysqlChunks) keyAt(ctx context.Context, where, direction string, offset int) ([]string, error) {
+func (t *Chunks) keyAt(ctx context.Context, where, direction string, offset int) ([]string, error) {
 	rows, err := t.texts(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d, 1", t.key.texts(), t.from(), where, t.key.order(direction), offset))
 	if err != nil || rows == nil {
 		return nil, err
@@ -166,7 +129,7 @@ func (t *mysqlChunks) keyAt(ctx context.Context, where, direction string, offset
 }
 
 // Extent implements snapshot.Table. Rows that are added beyond it are in the log.
-func (t *mysqlChunks) Extent(ctx context.Context) (*state.Range, error) {
+func (t *Chunks) Extent(ctx context.Context) (*state.Range, error) {
 	last, err := t.keyAt(ctx, "TRUE", " DESC", 0)
 	if last == nil {
 		return nil, err
@@ -175,7 +138,7 @@ func (t *mysqlChunks) Extent(ctx context.Context) (*state.Range, error) {
 }
 
 // Sample implements snapshot.Table. MySQL cannot sample a table, so only a key that starts with an integer is divided.
-func (t *mysqlChunks) Sample(ctx context.Context, r state.Range) (keys [][]string, rows int64, err error) {
+func (t *Chunks) Sample(ctx context.Context, r state.Range) (keys [][]string, rows int64, err error) {
 	if rows, err = t.db.Estimate(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE %s", t.from(), t.key.within(r))); err != nil || !strings.HasSuffix(t.key[0].MySQLType.Name, "int") {
 		return nil, rows, t.explain(err)
 	}
@@ -199,26 +162,30 @@ func (t *mysqlChunks) Sample(ctx context.Context, r state.Range) (keys [][]strin
 }
 
 // Read implements snapshot.Table.
-func (t *mysqlChunks) Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) (reached []string, err error) {
+func (t *Chunks) Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) (reached []string, err error) {
 	// A condition that few rows meet would make a LIMIT read on without bound, so its chunk's end is found first.
-	if t.condition != "" {
+	if t.where != "" {
 		if reached, err = t.keyAt(ctx, t.key.within(r), "", limit-1); err != nil {
 			return nil, err
 		} else if reached != nil {
 			r.Through = reached
 		}
 	}
+	var condition string
+	if t.where != "" {
+		condition = " AND (" + t.where + "\n)"
+	}
 	var list []string
 	for i, column := range t.layout.Columns {
-		value := column.Expression(mysql.Identifier(column.Name))
+		value := column.Expression(Identifier(column.Name))
 		if !t.compiled.Reads(i) {
 			value = "''"
 		} else if column.Large() {
-			value = fmt.Sprintf("IF(%s IS NULL, NULL, IFNULL(%s, X'%x'))", mysql.Identifier(column.Name), value, tooLong)
+			value = fmt.Sprintf("IF(%s IS NULL, NULL, IFNULL(%s, X'%x'))", Identifier(column.Name), value, tooLong)
 		}
 		list = append(list, value)
 	}
-	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s%s ORDER BY %s LIMIT %d", strings.Join(list, ", "), t.key.texts(), t.from(), t.key.within(r), t.condition, t.key.order(""), limit)
+	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s%s ORDER BY %s LIMIT %d", strings.Join(list, ", "), t.key.texts(), t.from(), t.key.within(r), condition, t.key.order(""), limit)
 	t.encoder.SetTime(time.Now())
 	count := 0
 	err = t.db.Rows(ctx, query, func(row [][]byte) error {
@@ -250,9 +217,9 @@ func (t *mysqlChunks) Read(ctx context.Context, r state.Range, limit int, publis
 }
 
 // checkOrder runs at a range's end. A later task would notice the change, but there may be none.
-func (t *mysqlChunks) checkOrder(ctx context.Context) error {
-	now := &mysqlTable{mysqlLayout: mysqlLayout{Table: t.table.Table}}
-	if err := now.load(ctx, t.db); err != nil || orderOf(now) == t.Order() {
+func (t *Chunks) checkOrder(ctx context.Context) error {
+	now := &Table{Layout: Layout{Name: t.table.Name}}
+	if err := now.Load(ctx, t.db); err != nil || now.order() == t.Order() {
 		return err
 	}
 	return snapshot.ErrReordered

@@ -1,0 +1,120 @@
+package mysql
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rowferry/rowferry/poller/internal/values"
+)
+
+// Layout is a table's definition. A source keeps it with the changes that have it, so its JSON is a stored format.
+type Layout struct {
+	Name    string   `json:"table"`
+	Columns []Column `json:"columns"`
+	Key     []string `json:"key,omitempty"`
+}
+
+// Column is one of a Layout.
+type Column struct {
+	Name string `json:"name"`
+	values.MySQLType
+	charset, collation string
+	Generated          bool `json:"-"`
+	// Denied says that the user has no right on it, and so does not see its type.
+	Denied bool `json:"-"`
+}
+
+// Column ignores letter case, as the server does. It returns nil if the layout or the column is missing.
+func (l *Layout) Column(name string) *Column {
+	if l == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(l.Columns, func(c Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
+		return &l.Columns[i]
+	}
+	return nil
+}
+
+// HasAll reports whether it has these columns.
+func (l *Layout) HasAll(columns []string) bool {
+	return !slices.ContainsFunc(columns, func(name string) bool { return l.Column(name) == nil })
+}
+
+// Table is a table as the catalog shows it. It has no columns before Load.
+type Table struct {
+	Layout
+	Engine string
+	// Ordered says that an index has the whole of Key, and can divide the table.
+	Ordered bool
+}
+
+// ListTables shows each of the database's tables to visit, and returns the database's name.
+func ListTables(ctx context.Context, db *Session, visit func(t Table, comment string)) (database string, _ error) {
+	rows, err := db.Texts(ctx, `SELECT DATABASE(), table_name, engine, table_comment FROM (SELECT 1) one LEFT JOIN
+		(SELECT table_name, engine, table_comment FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')) t ON TRUE`)
+	for _, row := range rows {
+		if database = row[0]; row[1] != "" {
+			visit(Table{Layout: Layout{Name: row[1]}, Engine: row[2]}, row[3])
+		}
+	}
+	return database, err
+}
+
+// Load takes the primary key, or else the first unique one whose columns are all NOT NULL.
+func (t *Table) Load(ctx context.Context, db *Session) error {
+	where := "table_schema = DATABASE() AND table_name = " + Literal(t.Name)
+	columns, err := db.Texts(ctx, `SELECT column_name, data_type, column_type, is_nullable, character_set_name, collation_name, generation_expression, table_name
+		FROM information_schema.columns WHERE `+where+` ORDER BY ordinal_position`)
+	if err != nil {
+		return err
+	}
+	for _, row := range columns {
+		if row[7] == t.Name { // The comparison above may ignore letter case.
+			t.Columns = append(t.Columns, Column{row[0], values.MySQLType{Name: row[1], Declared: row[2], Nullable: row[3] == "YES"}, row[4], row[5], row[6] != "", false})
+		}
+	}
+	parts, err := db.Texts(ctx, `SELECT index_name, column_name, sub_part IS NULL AND index_type = 'BTREE', table_name
+		FROM information_schema.statistics WHERE `+where+` AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`)
+	parts = slices.DeleteFunc(parts, func(row []string) bool { return row[3] != t.Name })
+	for len(parts) > 0 && t.Key == nil {
+		var key []string
+		usable, ordered := true, true
+		for index := parts[0][0]; len(parts) > 0 && parts[0][0] == index; parts = parts[1:] {
+			column := t.Column(parts[0][1])
+			key, usable, ordered = append(key, parts[0][1]), usable && column != nil && !column.Nullable, ordered && parts[0][2] == "1"
+		}
+		if usable {
+			t.Key, t.Ordered = key, ordered
+		}
+	}
+	return err
+}
+
+var columnLine = regexp.MustCompile("(?m)^  (`(?:[^`]|``)+`) ")
+
+// LoadDenied adds the columns that the catalog leaves out for a user with grants on only some, so that they do not pass for dropped.
+// Their types come from known, an earlier layout, which may be nil.
+func (t *Table) LoadDenied(ctx context.Context, db *Session, known *Layout) error {
+	if known != nil && !slices.ContainsFunc(known.Columns, func(c Column) bool { return t.Column(c.Name) == nil }) {
+		return nil
+	}
+	definition, err := db.Texts(ctx, "SHOW CREATE TABLE "+Identifier(t.Name))
+	if Denied(err) || HasNumber(err, NoSuchTable) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for place, line := range columnLine.FindAllStringSubmatch(definition[0][1], -1) {
+		if name := Unquote(line[1]); t.Column(name) == nil {
+			column := Column{Name: name, MySQLType: values.MySQLType{Name: "text", Declared: "text", Nullable: true}}
+			if recorded := known.Column(name); recorded != nil {
+				column = *recorded
+			}
+			column.Denied = true
+			t.Columns = slices.Insert(t.Columns, min(place, len(t.Columns)), column)
+		}
+	}
+	return nil
+}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/position"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
@@ -161,7 +162,7 @@ func (p *Pipeline) administer(ctx context.Context, command func(context.Context,
 func (r *Run) provision(ctx context.Context, from state.Checkpoint, snapshots bool) error {
 	epoch := r.State().Epoch
 	if from.Position == "" {
-		epoch = nextEpoch(epoch)
+		epoch = position.NextEpoch(epoch)
 		if _, err := r.Update(ctx, func(s *state.State) error {
 			if s.Creating, s.Adopted, s.Epoch = s.Position == "", false, epoch; s.Creating {
 				s.Format, s.Settings = state.Format, r.pipeline.Settings.Record()
@@ -171,7 +172,7 @@ func (r *Run) provision(ctx context.Context, from state.Checkpoint, snapshots bo
 			return err
 		}
 	}
-	next, err := r.pipeline.Source.Setup(ctx, from, formatEpoch(epoch))
+	next, err := r.pipeline.Source.Setup(ctx, from, position.FormatEpoch(epoch))
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/position"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -86,8 +87,8 @@ func (r *Run) takeOver(ctx context.Context, by taker) error {
 	if err != nil || !current.Blank() {
 		return err
 	}
-	epoch := nextEpoch(current.Epoch)
-	found, err := p.Source.Find(ctx, formatEpoch(epoch))
+	epoch := position.NextEpoch(current.Epoch)
+	found, err := p.Source.Find(ctx, position.FormatEpoch(epoch))
 	if err != nil || found == nil {
 		return err
 	}

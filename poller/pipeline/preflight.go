@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/position"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
@@ -61,7 +62,7 @@ func (p *Pipeline) diagnoseSetup(ctx context.Context, current *state.State, find
 		_, err = p.Source.Check(ctx, poller.Discard(), current.Checkpoint, p.roomForSetup(*current))
 	}
 	if err == nil && current.Blank() {
-		_, err = p.Source.Find(ctx, formatEpoch(nextEpoch(current.Epoch)))
+		_, err = p.Source.Find(ctx, position.FormatEpoch(position.NextEpoch(current.Epoch)))
 	}
 	if err == nil {
 		return nil

@@ -15,26 +15,13 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// examination collects findings in the order in which their cures must be applied.
+// examination is one run of doctor.
 type examination struct {
 	*Source
 	*plan
-	saved    *checkpoint
-	findings []poller.Finding
+	saved *checkpoint
+	capture.Findings
 }
-
-func (e *examination) fault(check, problem, cure string, sql ...string) *poller.Finding {
-	e.findings = append(e.findings, poller.Finding{Check: check, Fault: true, Problem: problem, Cure: cure, SQL: sql})
-	return &e.findings[len(e.findings)-1]
-}
-
-func (e *examination) advice(check, problem, cure string, sql ...string) *poller.Finding {
-	finding := e.fault(check, problem, cure, sql...)
-	finding.Fault = false
-	return finding
-}
-
-var runSetup = []string{"rowferry setup"}
 
 // Diagnose implements poller.Inspector. It asks as the polling user, whose view is the one that counts.
 func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller.Finding, error) {
@@ -49,10 +36,10 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller
 	e := &examination{Source: s, plan: p, saved: c}
 	for _, examine := range []func(context.Context) error{e.access, e.tables, e.log, e.server, e.failover} {
 		if err := examine(ctx); err != nil {
-			return e.findings, err
+			return e.Findings, err
 		}
 	}
-	return e.findings, nil
+	return e.Findings, nil
 }
 
 // CheckEvents implements poller.Inspector.
@@ -75,7 +62,7 @@ func (e *examination) access(ctx context.Context) error {
 		return err
 	}
 	if r.WALLevel != "logical" {
-		finding := e.fault("wal-level", fmt.Sprintf("wal_level is %s, and must be logical", r.WALLevel), "First "+r.walLevelCure()+". Then restart the server.")
+		finding := e.Fault("wal-level", fmt.Sprintf("wal_level is %s, and must be logical", r.WALLevel), "First "+r.walLevelCure()+". Then restart the server.")
 		if !r.RDS {
 			finding.Cure, finding.SQL = "Set it, or your provider's flag for it. Then restart the server.", []string{"ALTER SYSTEM SET wal_level = logical"}
 		}
@@ -83,20 +70,20 @@ func (e *examination) access(ctx context.Context) error {
 	const cure = "Drop a slot that nothing reads, or raise max_replication_slots and restart the server."
 	raise := fmt.Sprintf("ALTER SYSTEM SET max_replication_slots = %d", r.Slots+4)
 	if e.Slot == nil && r.FreeSlots < 1 {
-		e.fault("no-free-slot", "the server has no free replication slot", cure, raise)
+		e.Fault("no-free-slot", "the server has no free replication slot", cure, raise)
 	} else if r.FreeSlots < 1 || e.Slot == nil && r.FreeSlots < 2 {
-		e.advice("no-spare-slot", "the server has no spare replication slot, without which a backlog is read more slowly", cure, raise)
+		e.Advice("no-spare-slot", "the server has no spare replication slot, without which a backlog is read more slowly", cure, raise)
 	}
 	if r.Exists && !r.Replicates {
-		e.fault("no-replication-right", fmt.Sprintf("the database user %q lacks the replication privilege", r.Role), "Grant it.", r.replicationGrant())
+		e.Fault("no-replication-right", fmt.Sprintf("the database user %q lacks the replication privilege", r.Role), "Grant it.", r.replicationGrant())
 	}
 	needed := e.settings.Snapshot == "initial" || e.settings.UnavailableValueMode == "reselect"
 	if r.Exists && len(r.Unreadable) > 0 {
-		e.fault("no-select-right", fmt.Sprintf("the database user %q may not read %s, as snapshots and unchanged large values need", r.Role, e.names(r.Unreadable)),
+		e.Fault("no-select-right", fmt.Sprintf("the database user %q may not read %s, as snapshots and unchanged large values need", r.Role, e.names(r.Unreadable)),
 			"Grant that.", r.readGrants(e.plan)...).Fault = needed
 	}
 	if len(r.Secured) > 0 {
-		e.fault("row-security", fmt.Sprintf("row-level security would hide rows of %s from the database user %q", e.names(r.Secured), r.Role),
+		e.Fault("row-security", fmt.Sprintf("row-level security would hide rows of %s from the database user %q", e.names(r.Secured), r.Role),
 			"Exempt the user.", r.bypassGrant()).Fault = needed
 	}
 	return nil
@@ -104,7 +91,7 @@ func (e *examination) access(ctx context.Context) error {
 
 func (e *examination) tables(context.Context) error {
 	if err := e.CheckNames(e.wanted, e.Database); err != nil {
-		e.fault("unknown-table", err.Error(), "Correct ROWFERRY_TABLES.")
+		e.Fault("unknown-table", err.Error(), "Correct ROWFERRY_TABLES.")
 	}
 	for _, table := range e.catalog.Tables {
 		e.table(table)
@@ -114,7 +101,7 @@ func (e *examination) tables(context.Context) error {
 	}
 	publication := pg.Identifier(e.publication)
 	if !e.Publication.Complete || !e.Publication.Truncates && !slices.Contains(e.settings.SkippedOperations, "t") {
-		e.fault("publication-incomplete", fmt.Sprintf("the publication %s leaves out some kinds of change", e.publication), "Publish them all.",
+		e.Fault("publication-incomplete", fmt.Sprintf("the publication %s leaves out some kinds of change", e.publication), "Publish them all.",
 			fmt.Sprintf("ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", publication))
 	}
 	if !e.saved.hasLog() {
@@ -141,22 +128,20 @@ func (e *examination) tables(context.Context) error {
 			surplus = append(surplus, table.String())
 		}
 	}
-	if len(missing) > 0 {
-		e.fault("table-not-captured", "these tables match ROWFERRY_TABLES, but are not captured: "+wording.ListSome(missing), "Capture them.").Commands = runSetup
-	}
+	e.Uncaptured("are not captured", missing)
 	if len(surplus) > 0 {
-		e.advice("table-not-wanted", "these tables are captured, but were dropped or renamed, or left ROWFERRY_TABLES: "+wording.ListSome(surplus),
-			"Check ROWFERRY_TABLES, and bring the pipeline in line with it.").Commands = runSetup
+		e.Advice("table-not-wanted", "these tables are captured, but were dropped or renamed, or left ROWFERRY_TABLES: "+wording.ListSome(surplus),
+			"Check ROWFERRY_TABLES, and bring the pipeline in line with it.").Commands = capture.RunSetup
 	}
 	return nil
 }
 
 // keylessParent leaves a publication that setup did not make to its owner.
 func (e *examination) keylessParent(table *capture.Listed) {
-	finding := e.fault("keyless-parent", keylessParentProblem(table), "Publish its partitions one by one instead, which needs no snapshot.")
+	finding := e.Fault("keyless-parent", keylessParentProblem(table), "Publish its partitions one by one instead, which needs no snapshot.")
 	switch {
 	case e.needsDividing(table):
-		finding.Commands = runSetup
+		finding.Commands = capture.RunSetup
 	case table.Unrestricted:
 		finding.Cure = "Take it out of the publication. Recovering then publishes its partitions one by one, and takes a snapshot."
 		finding.SQL = []string{fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", pg.Identifier(e.publication), pg.TableIdentifier(table.TableName))}
@@ -178,15 +163,15 @@ func (e *examination) table(table *pg.Table) {
 		if !table.Partitioned {
 			sql = alterEach([]string{pg.TableIdentifier(table.TableName)}, "SET LOGGED")
 		}
-		e.fault("unlogged-table", fmt.Sprintf("%s, or a partition of it, is unlogged, so its changes are in no log", table.TableName),
+		e.Fault("unlogged-table", fmt.Sprintf("%s, or a partition of it, is unlogged, so its changes are in no log", table.TableName),
 			"Make it logged, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", sql...)
 	}
 	if len(table.Unidentified) > 0 {
-		e.fault("no-replica-identity", wording.ListSome(table.Unidentified)+" has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published",
+		e.Fault("no-replica-identity", wording.ListSome(table.Unidentified)+" has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published",
 			"Add a primary key that is not deferrable, or log whole rows.", alterEach(table.Unidentified, "REPLICA IDENTITY FULL")...)
 	}
 	if odd := slices.DeleteFunc(slices.Clone(table.OddPartitions), func(name string) bool { return slices.Contains(table.Unidentified, name) }); len(odd) > 0 {
-		e.advice("partition-identity", fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s", table.TableName, wording.ListSome(odd)),
+		e.Advice("partition-identity", fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s", table.TableName, wording.ListSome(odd)),
 			"Log their whole rows.", alterEach(odd, "REPLICA IDENTITY FULL")...)
 	}
 	var unlisted []string
@@ -197,7 +182,7 @@ func (e *examination) table(table *pg.Table) {
 	}
 	if len(unlisted) > 0 {
 		alter := "ALTER PUBLICATION " + pg.Identifier(e.publication) + " %s TABLE " + strings.ReplaceAll(pg.TableIdentifier(table.TableName), "%", "%%")
-		e.advice("uncaptured-columns", fmt.Sprintf("the publication leaves these columns of %s out: %s", table.TableName, wording.ListSome(unlisted)),
+		e.Advice("uncaptured-columns", fmt.Sprintf("the publication leaves these columns of %s out: %s", table.TableName, wording.ListSome(unlisted)),
 			"If that is not meant, publish the whole table, and take a snapshot of it.", fmt.Sprintf(alter, "DROP"), fmt.Sprintf(alter, "ADD")).Commands = []string{"rowferry recover"}
 	}
 }
@@ -206,16 +191,16 @@ func (e *examination) table(table *pg.Table) {
 func (e *examination) log(ctx context.Context) error {
 	if !e.saved.hasLog() {
 		if err := e.checkSlot(e.settings.SlotName); err != nil {
-			e.fault("slot-taken", err.Error(), "Give this pipeline a slot of its own.")
+			e.Fault("slot-taken", err.Error(), "Give this pipeline a slot of its own.")
 		}
 		return nil
 	}
 	gap := (*poller.GapError)(nil)
 	switch err := e.checkContinuity(ctx, *e.saved); {
 	case errors.As(err, &gap):
-		e.findings = append(e.findings, gap.Finding())
+		e.Findings = append(e.Findings, gap.Finding())
 	case errors.As(err, new(*settings.Error)), err != nil && e.checkSlot(e.settings.SlotName) != nil:
-		e.fault("slot-taken", err.Error(), "Give this pipeline its own slot and publication.")
+		e.Fault("slot-taken", err.Error(), "Give this pipeline its own slot and publication.")
 	default:
 		return err
 	}

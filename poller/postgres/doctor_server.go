@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
 
@@ -41,20 +42,20 @@ func (e *examination) server(ctx context.Context) error {
 	if health.Unlimited {
 		// The limit is for every slot of the server, and must invalidate none now.
 		gibibytes := max(50, 2*max(health.Held, int64(e.settings.GuardDropAt))>>30+1)
-		e.advice("wal-unlimited", "max_slot_wal_keep_size is not set, so if no function runs at all, the slot fills the server's disk",
+		e.Advice("wal-unlimited", "max_slot_wal_keep_size is not set, so if no function runs at all, the slot fills the server's disk",
 			"Set it below the disk's free space, and above ROWFERRY_GUARD_DROP_AT. It holds for every slot of the server.",
 			fmt.Sprintf("ALTER SYSTEM SET max_slot_wal_keep_size = '%dGB'", gibibytes), reload)
 	}
 	for _, pid := range health.Long {
-		e.advice("long-transaction", fmt.Sprintf("the process %d has written in a transaction that has long been open: %s", pid, holds),
+		e.Advice("long-transaction", fmt.Sprintf("the process %d has written in a transaction that has long been open: %s", pid, holds),
 			"Let it end, or end it if it is abandoned.", fmt.Sprintf("SELECT pg_terminate_backend(%d)", pid)).Fault = e.Slot == nil
 	}
 	for _, gid := range health.Prepared {
-		e.advice("prepared-transaction", fmt.Sprintf("the transaction %s was prepared long ago: %s", gid, holds),
+		e.Advice("prepared-transaction", fmt.Sprintf("the transaction %s was prepared long ago: %s", gid, holds),
 			"Have its coordinator finish it, or roll it back in its database if it is abandoned.", "ROLLBACK PREPARED "+gid).Fault = e.Slot == nil
 	}
 	if e.Standby && !health.Feedback {
-		e.fault("no-standby-feedback", "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot on this standby",
+		e.Fault("no-standby-feedback", "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot on this standby",
 			"Turn it on, on the standby.", "ALTER SYSTEM SET hot_standby_feedback = on", reload)
 	}
 	return nil
@@ -67,18 +68,18 @@ func (e *examination) failover(ctx context.Context) error {
 	}
 	standbys := e.awaited(e.Standbys)
 	if standbys.Hidden {
-		e.advice("standbys-hidden", "the database user cannot see how far the synchronous standbys are, so a failover may end in a gap",
+		e.Advice("standbys-hidden", "the database user cannot see how far the synchronous standbys are, so a failover may end in a gap",
 			"Let it see them.", "GRANT pg_read_all_stats TO "+pg.Identifier(e.main.Conn.ParameterStatus("session_authorization")))
 	}
 	if standbys.confirmed() == 0 {
-		e.fault("standby-away", standbyAway, standbyCure+".")
+		e.Fault("standby-away", standbyAway, standbyCure+".")
 	}
 	if e.Slot == nil || !e.saved.hasLog() {
 		return nil
 	}
 	if e.version >= 17 && !e.Slot.Failover {
-		e.advice("no-failover-slot", fmt.Sprintf("%s is no failover slot, so standbys get no copy of it", e.settings.SlotName),
-			"Run setup, with ROWFERRY_SOURCE leading to the server itself and not to a pooler.").Commands = runSetup
+		e.Advice("no-failover-slot", fmt.Sprintf("%s is no failover slot, so standbys get no copy of it", e.settings.SlotName),
+			"Run setup, with ROWFERRY_SOURCE leading to the server itself and not to a pooler.").Commands = capture.RunSetup
 	}
 	config, err := e.connectors.Reader(ctx)
 	if err != nil {
@@ -108,7 +109,7 @@ func (e *examination) candidate(ctx context.Context, config *pgconn.Config, host
 	if !st.Standby || st.Slot != nil && !st.Slot.Lost && !st.Slot.Temporary {
 		return true
 	}
-	finding := e.advice("standby-lacks-slot", fmt.Sprintf("the standby %s has no usable copy of the slot, so a failover to it would be a gap", address),
+	finding := e.Advice("standby-lacks-slot", fmt.Sprintf("the standby %s has no usable copy of the slot, so a failover to it would be a gap", address),
 		fmt.Sprintf("In Patroni's dynamic configuration, add the permanent slot %s with type logical, database %s and plugin pgoutput.", e.settings.SlotName, e.Database))
 	if e.version >= 17 {
 		finding.Cure = "Give that standby a primary_slot_name, and a dbname in its primary_conninfo, and run this on it. The copy lasts once a poll has moved the slot."

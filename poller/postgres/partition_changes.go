@@ -3,18 +3,17 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
 // resolvePartition makes the changes of a partition those of its table, as publishing through the root would.
 func (rs *relations) resolvePartition(ctx context.Context, r *relation, known partition) (*relation, error) {
 	if r.asTable == nil || r.asTable.id != known.Table {
-		i := slices.IndexFunc(rs.tables, func(table state.Table) bool { return table.ID == known.Table })
+		i := capture.IndexOf(rs.tables, known.Table)
 		if i < 0 {
 			return nil, nil
 		}

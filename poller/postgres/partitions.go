@@ -140,7 +140,7 @@ func (c *checkpoint) notePublished(ctx context.Context, db *pg.Session, st *stat
 			delete(c.Partitions, table.ID)
 			continue
 		}
-		i := slices.IndexFunc(earlier, func(t state.Table) bool { return t.ID == table.ID })
+		i := capture.IndexOf(earlier, table.ID)
 		wasDivided := i >= 0 && earlier[i].Binding == byPartition
 		for _, leaf := range st.leaves(table.ID) {
 			if wasDivided && c.follows(table.ID, leaf) || table.Binding == byPartition && !leaf.Published {

@@ -36,11 +36,7 @@ func (s *Source) survey(ctx context.Context, db *pg.Session, captured []state.Ta
 	if p.wanted, err = st.want(s.settings, captured, nil); err != nil {
 		return nil, err
 	}
-	var ids []string
-	for _, table := range p.wanted.Tables {
-		ids = append(ids, table.ID)
-	}
-	if p.catalog, err = pg.LoadCatalog(ctx, db, p.publication, ids); err != nil {
+	if p.catalog, err = pg.LoadCatalog(ctx, db, p.publication, capture.IDs(p.wanted.Tables)); err != nil {
 		return nil, err
 	}
 	needed := map[string]bool{}

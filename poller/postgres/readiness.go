@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 )
@@ -37,11 +38,7 @@ func (s *Source) readiness(ctx context.Context, db *pg.Session, p *plan) (*readi
 	if err != nil {
 		return nil, err
 	}
-	var ids []string
-	for _, table := range p.wanted.Tables {
-		ids = append(ids, table.ID)
-	}
-	r := &readiness{Role: config.User}
+	r, ids := &readiness{Role: config.User}, capture.IDs(p.wanted.Tables)
 	if err := db.Read(ctx, r, pg.Query(readinessSQL, r.Role, pg.ArrayOf(ids))); err != nil {
 		return nil, fmt.Errorf("checking the server's settings and the user's rights: %w", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -66,7 +67,7 @@ func (rs *relations) load(ctx context.Context, db *pg.Session) (err error) {
 	if rs.fresh {
 		return nil
 	}
-	if rs.catalog, err = pg.LoadCatalog(ctx, db, rs.Publication, pg.TableIDs(rs.tables)); err != nil {
+	if rs.catalog, err = pg.LoadCatalog(ctx, db, rs.Publication, capture.TableIDs(rs.tables)); err != nil {
 		return err
 	}
 	if err := rs.checkRules(rs.catalog, rs.encoder); err != nil {
@@ -96,12 +97,12 @@ func (rs *relations) resolve(ctx context.Context, id uint32) (*relation, error) 
 		return nil, nil
 	}
 	// A table may be made, written and dropped between two runs.
-	passing := rs.status.ByID[r.id] == nil && !isPartition && rs.settings.Tables.Match(r.Name) && !rs.settings.TablesExclude.Match(r.Name)
+	passing := rs.status.ByID[r.id] == nil && !isPartition && capture.Named(rs.settings, r.Name)
 	if passing && rs.encoder.HasRules() && !rs.captures(r.id) && slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.Binding == byPartition }) {
 		passing = false
 		rs.out.Warn(fmt.Sprintf("the changes of %s are left out: it was dropped before any run saw it, and may have been a partition of a table with hidden columns", r.Name))
 	}
-	if !passing && !slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.ID == r.id }) {
+	if !passing && !rs.captures(r.id) {
 		r.ignored = true
 		return nil, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -108,7 +109,7 @@ func (s *Source) silentEncoder(database string) *envelope.Encoder {
 func (p *plan) captured(earlier []state.Table) (tables []state.Table) {
 	for _, wanted := range p.wanted.Tables {
 		table := p.capture(wanted)
-		if i := slices.IndexFunc(earlier, func(t state.Table) bool { return t.ID == table.ID }); i >= 0 {
+		if i := capture.IndexOf(earlier, table.ID); i >= 0 {
 			if table.Barrier = earlier[i].Barrier; table.Binding != byPartition && earlier[i].Binding != byPartition {
 				table.Binding = earlier[i].Binding
 			}

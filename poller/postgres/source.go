@@ -7,8 +7,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/rowferry/rowferry/poller"
@@ -71,26 +69,17 @@ type checkpoint struct {
 	tables   []state.Table
 }
 
-func parseCheckpoint(saved state.Checkpoint) (c *checkpoint, err error) {
-	c = &checkpoint{tables: slices.Clone(saved.Tables)}
-	if saved.Position == "" {
-		c.Hidden = saved.Hidden()
-		return c, nil
-	}
-	if c.position, err = parsePosition(saved.Position); err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal(saved.Source, &c.details); err != nil {
-		return nil, fmt.Errorf("the checkpoint does not describe a Postgres slot: %w", err)
-	}
-	return c, nil
+func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {
+	c := &checkpoint{tables: slices.Clone(saved.Tables)}
+	return c, capture.ParseCheckpoint(saved, "a Postgres slot", c.position.parse, &c.details, &c.Hidden)
 }
 
 func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 
+func (c *checkpoint) captures(id string) bool { return capture.IndexOf(c.tables, id) >= 0 }
+
 func (c *checkpoint) encode() state.Checkpoint {
-	source, _ := json.Marshal(c.details) // It holds only text and numbers.
-	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: source}
+	return capture.NewCheckpoint(c.position.String(), c.tables, c.details)
 }
 
 // Start implements poller.Source.
@@ -117,8 +106,8 @@ func (s *Source) Heartbeat(ctx context.Context) error {
 
 // Release implements poller.Source.
 func (s *Source) Release(ctx context.Context, saved string) error {
-	to, err := parsePosition(saved)
-	if err != nil {
+	var to logPosition
+	if err := to.parse(saved); err != nil {
 		return err
 	}
 	return s.reader.advance(ctx, to.lsn)

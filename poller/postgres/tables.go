@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -20,7 +18,7 @@ func (st *status) want(s *settings.Settings, captured, former []state.Table) (ca
 	for _, table := range st.Tables {
 		if viaRoot && table.Keyless && (st.Publication.Ours || s.Tables.Match(table.TableName)) {
 			for _, leaf := range st.leaves(table.ID) {
-				leaf.ForAncestor = !slices.ContainsFunc(captured, func(t state.Table) bool { return t.ID == leaf.ID })
+				leaf.ForAncestor = capture.IndexOf(captured, leaf.ID) < 0
 			}
 		}
 	}
@@ -35,45 +33,31 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 	if err != nil {
 		return err
 	}
-	listed := func(name settings.TableName) bool { return s.Tables.Match(name) && !s.TablesExclude.Match(name) }
+	matches, err := st.Match(s, c.tables, func(m capture.Match) (string, error) { return c.gap(st, m), nil })
 	var tables []state.Table
-	var gap poller.GapError
-	var reasons, missing []string
 	known := map[string]bool{}
 	for _, table := range c.tables {
 		known[table.ID] = true
-		now, namesake := st.ByID[table.ID], st.ByName[table.TableName]
-		replaced := namesake != nil && namesake.ID != table.ID
-		leaver, left := table.String(), now != nil && (!now.Published || now.Binding != table.Binding)
-		if table.Binding == byPartition {
-			lost := c.lostPartitions(st, table.ID)
-			leaver, left = wording.ListSome(lost), lost != nil || now != nil && now.Published
-			leaver = cmp.Or(leaver, table.String())
-		}
-		stillListed := listed(table.TableName) || now != nil && listed(now.TableName)
+	}
+	for _, m := range matches {
 		switch {
-		case !stillListed && (now == nil || left || replaced):
-			continue
-		case replaced:
-			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, fmt.Sprintf("the table %s was replaced by another of that name", table))
-		case left:
-			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, fmt.Sprintf("the table %s left the publication %s", leaver, c.Publication))
-		case now == nil:
-			warn(fmt.Sprintf("the table %s was dropped: take it out of ROWFERRY_TABLES if it is named there, and run `rowferry setup`", table))
-		case !stillListed:
-			warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES no longer has it: run `rowferry setup` to stop", table))
-		case !listed(now.TableName):
-			warn(fmt.Sprintf("the table %s is now %s, and is captured under that name: put it in ROWFERRY_TABLES, and run `rowferry setup`", table, now.TableName))
+		case m.Gap != "":
+		case m.Now == nil:
+			warn(m.DroppedWarning())
+		case !m.Named:
+			warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES no longer has it: run `rowferry setup` to stop", m.Table))
+		case !capture.Named(s, m.Now.TableName):
+			warn(fmt.Sprintf("the table %s is now %s, and is captured under that name: put it in ROWFERRY_TABLES, and run `rowferry setup`", m.Table, m.Now.TableName))
 		}
-		if now != nil && now.Keyless && now.Binding != "" {
-			warn(keylessParentProblem(table) + ": `rowferry doctor` has the cure")
+		if m.Now != nil && m.Now.Keyless && m.Now.Binding != "" {
+			warn(keylessParentProblem(m.Table) + ": `rowferry doctor` has the cure")
 		}
-		tables = append(tables, table)
+		tables = append(tables, m.Table)
 	}
-	if len(gap.Tables) > 0 {
-		gap.Reason = wording.ListSome(reasons)
-		return &gap
+	if err != nil {
+		return err
 	}
+	var missing []string
 	for _, table := range w.Tables {
 		// A detached partition is still published, but the column rules of its table no longer reach it.
 		_, wasPartition := c.Partitions[table.ID]
@@ -85,12 +69,7 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 			missing = append(missing, table.String())
 		}
 	}
-	if len(missing) > 0 {
-		warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
-	}
-	if len(w.Unmatched) > 0 {
-		warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(w.Unmatched, ", "))
-	}
+	w.Warn(warn, "are not captured", missing)
 	if !st.Publication.Truncates && !slices.Contains(s.SkippedOperations, "t") {
 		warn(fmt.Sprintf("the publication %s leaves out TRUNCATE: run ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate'), or put t in ROWFERRY_SKIPPED_OPERATIONS", c.Publication, pg.Identifier(c.Publication)))
 	}
@@ -100,6 +79,22 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 	c.tables, c.Revision = tables, st.Publication.Revision
 	c.reconcilePartitions(st, known, warn)
 	return nil
+}
+
+// gap says why the log lacks changes of a table, or is empty.
+func (c *checkpoint) gap(st *status, m capture.Match) string {
+	leaver, left := m.String(), m.Now != nil && (!m.Now.Published || m.Now.Binding != m.Binding)
+	if m.Binding == byPartition {
+		lost := c.lostPartitions(st, m.ID)
+		leaver, left = cmp.Or(wording.ListSome(lost), leaver), lost != nil || m.Now != nil && m.Now.Published
+	}
+	switch {
+	case m.Replaced:
+		return fmt.Sprintf("the table %s was replaced by another of that name", m.Table)
+	case left:
+		return fmt.Sprintf("the table %s left the publication %s", leaver, c.Publication)
+	}
+	return ""
 }
 
 // capture records a table from now on. Its first snapshot must wait for open transactions,

@@ -45,10 +45,6 @@ func (s *Source) follow(ctx context.Context, c *checkpoint, st *status) (rewound
 	return rewound, nil
 }
 
-func (c *checkpoint) captures(id string) bool {
-	return slices.ContainsFunc(c.tables, func(t state.Table) bool { return t.ID == id })
-}
-
 // findFork returns where the server's history left an earlier timeline.
 func (s *Source) findFork(ctx context.Context, earlier, present string) (fork pg.LSN, err error) {
 	from, _ := strconv.ParseUint(earlier, 16, 32)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/values"
@@ -21,6 +22,7 @@ const sampleRows = 20_000
 type chunkedTable struct {
 	catalogTable *catalogTable
 	*layout
+	capture.Pager
 	settings *settings.Settings
 	db       *session
 	name     settings.TableName
@@ -29,8 +31,7 @@ type chunkedTable struct {
 	reached  lsn
 
 	// order is empty for a table without a usable key, which is read in one query.
-	order     []orderColumn
-	hiddenKey string
+	order []orderColumn
 	// selectList has the layout's columns, and then the order's.
 	selectList string
 	encoder    *envelope.Encoder
@@ -61,15 +62,15 @@ func (t *chunkedTable) arrange(l *layout, d *envelope.Definition) error {
 		col := present[numbered(present, k.number)]
 		t.order, list, key = append(t.order, orderColumn{col, k.descending, col.Writer()}), append(list, col.selector()), append(key, col.name)
 	}
-	t.selectList, t.hiddenKey = strings.Join(list, ", "), t.encoder.FirstHidden(l.table, d, key)
+	t.selectList, t.Hidden = strings.Join(list, ", "), t.encoder.FirstHidden(l.table, d, key)
+	if t.Scan = t.scan; t.where != "" && len(t.order) > 0 {
+		t.Boundary = t.boundary
+	}
 	if len(t.order) == 0 && t.estimate > int64(t.settings.ChunkRows) {
 		return fmt.Errorf("%s has more rows than ROWFERRY_CHUNK_ROWS, and no key to read it in chunks by: give it a unique index on NOT NULL columns, or raise that setting and ROWFERRY_SNAPSHOT_WINDOW", t.name)
 	}
 	return nil
 }
-
-// HiddenKey implements snapshot.Table.
-func (t *chunkedTable) HiddenKey() string { return t.hiddenKey }
 
 // Order implements snapshot.Table.
 func (t *chunkedTable) Order() string {
@@ -112,28 +113,20 @@ func (t *chunkedTable) Sample(ctx context.Context, r state.Range) ([][]string, i
 	return keys, int64(float64(len(keys)) / share), err
 }
 
-// Read implements snapshot.Table.
-func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) (reached []string, err error) {
-	// A condition that few rows meet would make a TOP read on without bound, so its chunk's end is found first.
-	if t.where != "" && len(t.order) > 0 {
-		if reached, err = t.boundary(ctx, r, limit); err != nil {
-			return nil, err
-		} else if reached != nil {
-			r.Through = reached
-		}
-	}
+// scan is that of a capture.Pager.
+func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
 	b := &batch{}
 	within, err := t.within(b, r)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	sql := fmt.Sprintf("%s FROM %s WHERE %s%s", t.selectList, t.from(), within, t.condition())
 	if len(t.order) > 0 {
 		sql = fmt.Sprintf("TOP (%d) %s ORDER BY %s", limit, sql, t.orderBy(false))
 	}
 	t.encoder.SetTime(time.Now())
-	key, count := make([][]byte, len(t.order)), 0
-	err = t.query(ctx, b, "SELECT "+sql, func(r row) error {
+	key := make([][]byte, len(t.order))
+	return t.query(ctx, b, "SELECT "+sql, func(r row) error {
 		if err := t.publish(ctx, r); err != nil || len(key) == 0 {
 			return err
 		}
@@ -141,15 +134,8 @@ func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, publi
 			key[i] = k.write(key[i][:0], r[len(t.columns)+i])
 		}
 		published(key)
-		if count++; count == limit {
-			reached = make([]string, len(key))
-			for i := range key {
-				reached[i] = string(key[i])
-			}
-		}
 		return nil
 	})
-	return reached, err
 }
 
 func (t *chunkedTable) publish(ctx context.Context, r row) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 )
@@ -68,7 +69,7 @@ func (s *session) jobRetention(ctx context.Context) (retention time.Duration, _ 
 }
 
 // Diagnose implements poller.Inspector. It asks as the polling user, whose view is the one that counts.
-func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings []poller.Finding, _ error) {
+func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller.Finding, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
 		return nil, err
@@ -77,7 +78,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 	if err != nil {
 		return nil, err
 	}
-	findings = s.diagnoseRights(ctx, st)
+	findings := s.diagnoseRights(ctx, st)
 	if c.hasLog() {
 		trial, gap := *c, (*poller.GapError)(nil)
 		if err := trial.reconcile(ctx, &s.main, st, s.settings); errors.As(err, &gap) {
@@ -91,27 +92,21 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 		return findings, err
 	}
 	if st.silence() >= stallAge && !c.lagging(st) {
-		finding := poller.Finding{
-			Check: "capture-stopped", Fault: st.engine != azureDatabase, Problem: fmt.Sprintf("change data capture has written nothing for %s", st.silence().Round(time.Minute)),
-			Cure: "Look into sys.dm_cdc_errors.",
-		}
-		if finding.Fault {
+		finding := findings.Advice("capture-stopped", fmt.Sprintf("change data capture has written nothing for %s", st.silence().Round(time.Minute)), "Look into sys.dm_cdc_errors.")
+		if finding.Fault = st.engine != azureDatabase; finding.Fault {
 			finding.Cure = "Start SQL Server Agent and the capture job. After a failover, first add it with sys.sp_cdc_add_job. If it stops again, look into sys.dm_cdc_errors."
 			finding.SQL = []string{"EXEC sys.sp_cdc_start_job @job_type = N'capture'"}
 		}
-		findings = append(findings, finding)
 	}
 	if retention, _ := s.admin.jobRetention(ctx); retention > 0 && retention < defaultRetention {
-		findings = append(findings, poller.Finding{
-			Check: "short-retention", Problem: fmt.Sprintf("cleanup keeps changes for only %s, so an outage over a weekend is a gap", retention),
-			Cure: "Keep them for three days or more.", SQL: []string{"EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 4320"},
-		})
+		findings.Advice("short-retention", fmt.Sprintf("cleanup keeps changes for only %s, so an outage over a weekend is a gap", retention),
+			"Keep them for three days or more.", "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 4320")
 	}
 	return findings, nil
 }
 
 // diagnoseRights compares the polling user's view with the administrator's, where that can be had.
-func (s *Source) diagnoseRights(ctx context.Context, polled *status) (findings []poller.Finding) {
+func (s *Source) diagnoseRights(ctx context.Context, polled *status) (findings capture.Findings) {
 	whole := polled
 	if s.settings.AdminSource != s.settings.Source {
 		if st, err := s.admin.inspect(ctx, look{}); err == nil {
@@ -129,42 +124,29 @@ func (s *Source) diagnoseRights(ctx context.Context, polled *status) (findings [
 				sql = append(sql, fmt.Sprintf("ALTER ROLE %s ADD MEMBER %s", identifier(in.role), identifier(polled.user)))
 			}
 		}
-		findings = append(findings, poller.Finding{
-			Check: "no-select-right", Fault: true, Problem: fmt.Sprintf("the database user %s may not read the changes of %s", polled.user, table),
-			Cure: "Grant it SELECT on the table, and the gating role of its capture instance if that has one.", SQL: slices.Compact(sql),
-		})
+		findings.Fault("no-select-right", fmt.Sprintf("the database user %s may not read the changes of %s", polled.user, table),
+			"Grant it SELECT on the table, and the gating role of its capture instance if that has one.", slices.Compact(sql)...)
 	}
 	return findings
 }
 
-func (s *Source) diagnoseTables(ctx context.Context, st *status, c *checkpoint, seesAll bool) (findings []poller.Finding, _ error) {
-	wanted, unmatched, err := st.want(s.settings)
+func (s *Source) diagnoseTables(ctx context.Context, st *status, c *checkpoint, seesAll bool) (findings capture.Findings, _ error) {
+	wanted, w, err := st.want(s.settings)
 	if err != nil {
 		return nil, err
 	}
-	if len(unmatched) > 0 && seesAll {
-		findings = append(findings, poller.Finding{
-			Check: "unknown-table", Fault: true, Cure: "Correct ROWFERRY_TABLES, or grant SELECT on the table.",
-			Problem: fmt.Sprintf("ROWFERRY_TABLES has %s, which matches no table that %s can see", wording.ListSome(unmatched), st.user),
-		})
+	if len(w.Unmatched) > 0 && seesAll {
+		findings.Fault("unknown-table", fmt.Sprintf("ROWFERRY_TABLES has %s, which matches no table that %s can see", wording.ListSome(w.Unmatched), st.user),
+			"Correct ROWFERRY_TABLES, or grant SELECT on the table.")
 	}
-	var ids, missing []string
-	for _, table := range wanted {
-		if ids = append(ids, table.id); c.hasLog() && c.table(table.id) == nil {
-			missing = append(missing, table.String())
-		}
+	if c.hasLog() {
+		findings.Uncaptured("are not captured", c.uncaptured(w.Tables))
 	}
-	if len(missing) > 0 {
-		findings = append(findings, poller.Finding{
-			Check: "table-not-captured", Fault: true, Problem: "these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing),
-			Cure: "Capture them.", Commands: []string{"rowferry setup"},
-		})
-	}
-	if len(ids) == 0 {
+	if len(wanted) == 0 {
 		return findings, nil
 	}
 	b := &batch{}
-	cat := loadCatalog(b, ids)
+	cat := loadCatalog(b, capture.IDs(w.Tables))
 	if err := s.main.run(ctx, b); err != nil {
 		return findings, err
 	}
@@ -173,10 +155,8 @@ func (s *Source) diagnoseTables(ctx context.Context, st *status, c *checkpoint, 
 			continue
 		}
 		warnOfUncaptured(s.settings, table.TableName, cat[table.id], table.newest().lists, func(problem string) {
-			findings = append(findings, poller.Finding{
-				Check: "uncaptured-columns", Problem: problem, Cure: "Give the table a new capture instance.",
-				Commands: []string{"rowferry rollover " + wording.ShellWord(table.String())},
-			})
+			findings.Advice("uncaptured-columns", problem,
+				"Give the table a new capture instance.").Commands = []string{"rowferry rollover " + wording.ShellWord(table.String())}
 		})
 	}
 	return findings, nil

@@ -59,7 +59,7 @@ func (c *checkpoint) compile(s *settings.Settings, encoder *envelope.Encoder, t 
 // rules hide, so that a column stays hidden when its table is renamed.
 func (c *checkpoint) checkRules(st *status, cat catalog, encoder *envelope.Encoder) error {
 	var tables []settings.TableName
-	captured := c.encode().Tables
+	captured := c.saved()
 	for _, t := range captured {
 		if now := st.byID[t.ID]; now != nil {
 			tables = append(tables, now.TableName)
@@ -99,11 +99,4 @@ func warnOfUncaptured(s *settings.Settings, table settings.TableName, now *catal
 // lists goes by name, which a column that was dropped and added again keeps.
 func (in *instance) lists(col column) bool {
 	return strings.Contains(", "+in.columnList+",", ", "+identifier(col.name)+",")
-}
-
-func (c *checkpoint) tableIDs() (ids []string) {
-	for _, t := range c.tables {
-		ids = append(ids, t.ID)
-	}
-	return ids
 }

@@ -3,7 +3,6 @@ package sqlserver
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -34,7 +33,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 	for _, table := range st.tables {
 		for _, in := range table.instances {
 			if !owns(s.settings, table, in) {
-				if slices.Contains(c.tableIDs(), table.id) {
+				if c.table(table.id) != nil {
 					left = append(left, in.name)
 				}
 			} else if err := s.administer(ctx, disableTable(table, in)); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -40,19 +41,16 @@ func (s *Source) plan(ctx context.Context, c *checkpoint) (*plan, error) {
 		return nil, fmt.Errorf("the %s tier has no change data capture. %s", st.objective, azureTiers)
 	}
 	p := &plan{status: st, settings: s.settings, enableDatabase: enableDatabase}
-	var unmatched, ids []string
-	if p.wanted, unmatched, err = st.want(s.settings); err != nil {
+	var w capture.Wanted
+	if p.wanted, w, err = st.want(s.settings); err != nil {
 		return nil, err
 	}
-	if len(unmatched) > 0 || len(p.wanted) == 0 {
+	if len(w.Unmatched) > 0 || len(p.wanted) == 0 {
 		return nil, settings.Errorf("ROWFERRY_TABLES has %s, which matches no table of the database %s that %s can see: correct it, or grant SELECT on the table",
-			strings.Join(unmatched, ", "), st.database, st.user)
-	}
-	for _, table := range p.wanted {
-		ids = append(ids, table.id)
+			strings.Join(w.Unmatched, ", "), st.database, st.user)
 	}
 	b := &batch{}
-	if p.catalog = loadCatalog(b, ids); !st.enabled && !st.azure() {
+	if p.catalog = loadCatalog(b, capture.IDs(w.Tables)); !st.enabled && !st.azure() {
 		b.each(platformSQL, func(r row) {
 			if r[0] != nil || r[1] != nil {
 				p.enableDatabase = "EXEC msdb.dbo.rds_cdc_enable_db " + literal(st.database)

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/rowferry/rowferry/poller/internal/position"
 )
 
 // lsn is a place in the log. The server gives zero for one that it does not know or will not tell.
@@ -115,26 +117,23 @@ func (p logPosition) String() string { return string(p.append(nil)) }
 func (p logPosition) append(dst []byte) []byte {
 	dst = append(hex.AppendEncode(append(append(dst, p.epoch...), '-'), p.commit[:]), '-')
 	if !p.inside {
-		return fmt.Appendf(dst, "0%012x", p.window)
+		return position.AppendHex(append(dst, '0'), p.window, 12)
 	}
-	var command [4]byte
-	binary.BigEndian.PutUint32(command[:], p.command)
-	return append(hex.AppendEncode(hex.AppendEncode(append(dst, '1'), command[:]), p.seqval[:]), '0'+p.operation, '0')
+	return append(hex.AppendEncode(position.AppendHex(append(dst, '1'), uint64(p.command), 8), p.seqval[:]), '0'+p.operation, '0')
 }
 
-func parsePosition(text string) (p logPosition, err error) {
-	if parts := strings.Split(text, "-"); len(parts) == 3 && p.commit.UnmarshalText([]byte(parts[1])) == nil && parts[2] != "" {
-		p.epoch = parts[0]
-		step, _ := hex.DecodeString(parts[2][1:])
-		if p.inside = len(step) == 15; p.inside {
-			p.command, p.seqval, p.operation = binary.BigEndian.Uint32(step), lsn(step[4:]), step[14]>>4
+// parse drops H, so that both halves of a key change are read again.
+func (p *logPosition) parse(text string) error {
+	epoch, commit, step := position.Split(text)
+	if *p = (logPosition{epoch: epoch}); step != "" && p.commit.UnmarshalText([]byte(commit)) == nil {
+		if raw, _ := hex.DecodeString(step[1:]); len(raw) == 15 {
+			p.inside, p.command, p.seqval, p.operation = true, binary.BigEndian.Uint32(raw), lsn(raw[4:]), raw[14]>>4
 		}
-		// A checkpoint between the halves of a key change reads that change again.
-		if written := p.String(); len(written) == len(text) && written[:len(text)-1] == text[:len(text)-1] {
-			return p, nil
+		if position.SameChange(p.String(), text) {
+			return nil
 		}
 	}
-	return logPosition{}, fmt.Errorf("the checkpoint %q is not one of SQL Server's change data checkpoint: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
+	return position.Foreign(text, "SQL Server's change data capture")
 }
 
 // before is the position that precedes a commit's changes.

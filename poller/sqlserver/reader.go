@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
 // A read's span, in transactions, adapts so that it holds about spanRows: the server sorts
@@ -127,7 +126,7 @@ func (r *reader) begin(ctx context.Context, st *status) error {
 	}
 	r.encoder = newEncoder(r.settings, st.database, r.out, r.checkpoints.State().Position)
 	b := &batch{}
-	cat := loadCatalog(b, r.tableIDs())
+	cat := loadCatalog(b, capture.TableIDs(r.saved()))
 	if err := r.main.run(ctx, b); err != nil {
 		return err
 	}
@@ -139,22 +138,11 @@ func (r *reader) begin(ctx context.Context, st *status) error {
 
 // advise warns of what a person should put right.
 func (r *reader) advise(st *status, cat catalog) error {
-	wanted, unmatched, err := st.want(r.settings)
+	wanted, w, err := st.want(r.settings)
 	if err != nil {
 		return err
 	}
-	var missing []string
-	for _, table := range wanted {
-		if r.table(table.id) == nil {
-			missing = append(missing, table.String())
-		}
-	}
-	if len(missing) > 0 {
-		r.out.Warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
-	}
-	if len(unmatched) > 0 {
-		r.out.Warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(unmatched, ", "))
-	}
+	w.Warn(r.out.Warn, "are not captured", r.uncaptured(w.Tables))
 	for _, t := range r.tables {
 		now := st.byID[t.ID]
 		if now == nil || len(now.instances) == 0 {

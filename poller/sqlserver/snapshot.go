@@ -10,6 +10,7 @@ import (
 	mssql "github.com/microsoft/go-mssqldb"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -142,7 +143,7 @@ func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tabl
 	b := &batch{}
 	err = t.query(ctx, b, fmt.Sprintf("SELECT TOP (0) %s FROM %s WHERE 1 = 1%s", t.selectList, t.from(), t.condition()), func(row) error { return nil })
 	if refusal := (mssql.Error{}); where != "" && errors.As(err, &refusal) && !hasNumber(err, permissionDenied, columnDenied) {
-		return settings.Errorf("the condition is not a valid one for %s: %s Write what would follow WHERE, such as id > 100", table, refusal.Message)
+		return capture.InvalidCondition(table, refusal.Message)
 	}
 	return err
 }

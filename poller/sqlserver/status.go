@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -20,8 +21,10 @@ type status struct {
 	oldest, newest, anchored commit
 	// commits are those that were asked for, in order.
 	commits []commit
-	tables  []*sourceTable
-	byID    map[string]*sourceTable
+	capture.Listing
+	// tables are those of Listing, with their instances.
+	tables []*sourceTable
+	byID   map[string]*sourceTable
 }
 
 // commit is a row of cdc.lsn_time_mapping.
@@ -86,8 +89,10 @@ func (s *session) inspect(ctx context.Context, l look) (*status, error) {
 	b.each("SELECT object_id, SCHEMA_NAME(schema_id), name, is_tracked_by_cdc FROM sys.tables WHERE is_ms_shipped = 0 ORDER BY 2, 3", func(r row) {
 		table := &sourceTable{id: r.id(0), TableName: settings.TableName{Schema: r.text(1), Name: r.text(2)}, tracked: r.flag(3)}
 		st.tables, st.byID[table.id] = append(st.tables, table), table
+		st.Tables = append(st.Tables, capture.Listed{ID: table.id, TableName: table.TableName})
 	})
 	err := s.run(ctx, b)
+	st.Index()
 	if st.server = s.server; err == nil && st.enabled {
 		err = s.run(ctx, st.captureQueries(l))
 	}
@@ -154,17 +159,11 @@ func (st *status) silence() time.Duration {
 	return longest
 }
 
-// want picks the tables that the settings name, and lists the entries that match none.
-func (st *status) want(s *settings.Settings) (tables []*sourceTable, unmatched []string, err error) {
-	names := make([]settings.TableName, len(st.tables))
-	for i, table := range st.tables {
-		names[i] = table.TableName
+// want picks the tables that the settings name.
+func (st *status) want(s *settings.Settings) (tables []*sourceTable, w capture.Wanted, err error) {
+	w, err = st.Choose(s, nil, true)
+	for _, table := range w.Tables {
+		tables = append(tables, st.byID[table.ID])
 	}
-	selection, err := s.Tables.Select(names)
-	for _, table := range st.tables {
-		if _, chosen := selection.Tables[table.TableName]; chosen && !s.TablesExclude.Match(table.TableName) {
-			tables = append(tables, table)
-		}
-	}
-	return tables, selection.Unmatched, err
+	return tables, w, err
 }

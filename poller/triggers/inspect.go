@@ -98,7 +98,7 @@ func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]pol
 	return s.db.checkEvents(ctx, c, l, poller.Discard())
 }
 
-func (s *Source) diagnoseTriggers(c *checkpoint, l *listing, log *logState, wanted capture.Wanted) (findings []poller.Finding) {
+func (s *Source) diagnoseTriggers(c *checkpoint, l *listing, log *logState, wanted capture.Wanted) (findings capture.Findings) {
 	var lost []string
 	if gap := (*poller.GapError)(nil); errors.As(c.reconcile(l, log, s.settings, func(string) {}), &gap) {
 		findings, lost = append(findings, gap.Finding()), gap.Tables
@@ -114,23 +114,14 @@ func (s *Source) diagnoseTriggers(c *checkpoint, l *listing, log *logState, want
 		case wanted.Has(table.ID) && !table.Published:
 			missing = append(missing, table.String())
 		case difference != "":
-			findings = append(findings, poller.Finding{
-				Check: "uncaptured-columns", Fault: true, Problem: difference + ". The application's writes go on, but their events have only the columns that the triggers still find",
-				Cure: "Renew the triggers, and complete the rows that have changed since.", Commands: []string{"rowferry setup", "rowferry snapshot " + wording.ShellWord(table.String())},
-			})
+			findings.Fault("uncaptured-columns", difference+". The application's writes go on, but their events have only the columns that the triggers still find",
+				"Renew the triggers, and complete the rows that have changed since.").Commands = []string{"rowferry setup", "rowferry snapshot " + wording.ShellWord(table.String())}
 		}
 	}
-	if missing != nil {
-		findings = append(findings, poller.Finding{
-			Check: "table-not-captured", Fault: true, Problem: "these tables match ROWFERRY_TABLES, but have no triggers: " + wording.ListSome(missing),
-			Cure: "Capture them.", Commands: []string{"rowferry setup"},
-		})
-	}
+	findings.Uncaptured("have no triggers", missing)
 	if surplus != nil {
-		findings = append(findings, poller.Finding{
-			Check: "table-not-wanted", Problem: "these tables have triggers, though ROWFERRY_TABLES does not have them: " + wording.ListSome(surplus),
-			Cure: "Put them in ROWFERRY_TABLES, or drop their triggers.", Commands: []string{"rowferry setup"},
-		})
+		findings.Advice("table-not-wanted", "these tables have triggers, though ROWFERRY_TABLES does not have them: "+wording.ListSome(surplus),
+			"Put them in ROWFERRY_TABLES, or drop their triggers.").Commands = capture.RunSetup
 	}
 	return findings
 }
@@ -159,7 +150,7 @@ func unusableLog(name string, grants []string) poller.Finding {
 
 func outdatedLog(fault bool, problem, admin string) poller.Finding {
 	return poller.Finding{
-		Check: "outdated-log", Fault: fault, Problem: problem, Commands: []string{"rowferry setup"},
+		Check: "outdated-log", Fault: fault, Problem: problem, Commands: capture.RunSetup,
 		Cure: fmt.Sprintf("Run setup with %s in ROWFERRY_ADMIN_SOURCE, or have a DBA run what `rowferry setup --print` shows. It takes no snapshot.", admin),
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -63,7 +64,7 @@ func (cat *mysqlCatalog) checkRules(c *checkpoint, encoder *envelope.Encoder) er
 	}
 	for key, layout := range cat.layouts {
 		for _, column := range layout.Columns {
-			if indexOf(c.tables, key[0]) >= 0 {
+			if capture.IndexOf(c.tables, key[0]) >= 0 {
 				former = append(former, envelope.Qualify(cat.name(layout.Name), column.Name))
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
@@ -83,7 +82,7 @@ func privilegeList(rights []mysqlRight) string {
 var errNeedsTrust = errors.New("with its binary log on, the server lets only a superuser make or drop triggers: set log_bin_trust_function_creators = 1")
 
 // examineAccess finds what would keep the poller from the log, once that is made.
-func (m *mysqlEngine) examineAccess(ctx context.Context, account string, tables []*capture.Listed) (findings []poller.Finding, _ error) {
+func (m *mysqlEngine) examineAccess(ctx context.Context, account string, tables []*capture.Listed) (findings capture.Findings, _ error) {
 	a, err := loadMySQLAccess(ctx, &m.main)
 	if err != nil {
 		return nil, err
@@ -95,21 +94,16 @@ func (m *mysqlEngine) examineAccess(ctx context.Context, account string, tables 
 		}
 	}
 	if grants != nil {
-		findings = append(findings, poller.Finding{
-			Check: checkTriggerRight, Fault: true, Problem: fmt.Sprintf("the database user %s could not see whether the tables have their triggers", account),
-			Cure: "Grant it TRIGGER, as `rowferry setup --print` does.", SQL: grants,
-		})
+		findings.Fault(checkTriggerRight, fmt.Sprintf("the database user %s could not see whether the tables have their triggers", account),
+			"Grant it TRIGGER, as `rowferry setup --print` does.", grants...)
 	}
 	if a.logsStatements {
-		findings = append(findings, poller.Finding{
-			Check: "binlog-format", Fault: true, Problem: "binlog_format is STATEMENT, under which the server refuses the poller's writes to the trigger log",
-			Cure: "Make it ROW or MIXED, in the server's configuration too.", SQL: []string{"SET GLOBAL binlog_format = 'ROW'"},
-		})
+		findings.Fault("binlog-format", "binlog_format is STATEMENT, under which the server refuses the poller's writes to the trigger log",
+			"Make it ROW or MIXED, in the server's configuration too.", "SET GLOBAL binlog_format = 'ROW'")
 	}
 	if a.readOnly && !a.hasGlobal("SUPER", "READ_ONLY ADMIN", "CONNECTION_ADMIN") {
-		findings = append(findings, poller.Finding{
-			Check: "read-only", Fault: true, Problem: "the server has read_only on, and polls write to the trigger log", Cure: "Point ROWFERRY_SOURCE at the primary.",
-		})
+		findings.Fault("read-only", "the server has read_only on, and polls write to the trigger log",
+			"Point ROWFERRY_SOURCE at the primary.")
 	}
 	return findings, nil
 }

@@ -103,7 +103,7 @@ func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
 	return nil
 }
 
-func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*capture.Listed) (findings []poller.Finding, _ error) {
+func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*capture.Listed) (findings capture.Findings, _ error) {
 	a, err := loadMySQLAccess(ctx, &m.main)
 	if err != nil {
 		return nil, err
@@ -272,7 +272,7 @@ func (cat *mysqlCatalog) checkStillHidden(t *mysqlTable, encoder *envelope.Encod
 // cascadingKey matches a line of SHOW CREATE TABLE. The catalog shows foreign keys only to a user with rights on the whole database.
 var cascadingKey = regexp.MustCompile(`(?m)^  CONSTRAINT (.+?) FOREIGN KEY .* ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL)`)
 
-func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture.Listed) (findings []poller.Finding, err error) {
+func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture.Listed) (findings capture.Findings, err error) {
 	account, err := m.account(ctx)
 	if err != nil {
 		return nil, err
@@ -294,16 +294,12 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture
 			return nil, err
 		}
 		if table.Engine != "InnoDB" {
-			findings = append(findings, poller.Finding{
-				Check: "not-innodb", Fault: true, Problem: fmt.Sprintf("%s uses %s, so its changes and their records would not commit together", listed, table.Engine),
-				Cure: "Convert it, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", SQL: []string{"ALTER TABLE " + name + " ENGINE = InnoDB"},
-			})
+			findings.Fault("not-innodb", fmt.Sprintf("%s uses %s, so its changes and their records would not commit together", listed, table.Engine),
+				"Convert it, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", "ALTER TABLE "+name+" ENGINE = InnoDB")
 		}
 		if !table.Ordered {
-			findings = append(findings, poller.Finding{
-				Check: "no-key", Fault: m.settings.Snapshot == "initial", Problem: unorderedProblem(listed.TableName),
-				Cure: "Give it one, or do without its snapshots, with ROWFERRY_SNAPSHOT=never.",
-			})
+			findings.Fault("no-key", unorderedProblem(listed.TableName),
+				"Give it one, or do without its snapshots, with ROWFERRY_SNAPSHOT=never.").Fault = m.settings.Snapshot == "initial"
 		}
 		definition, err := m.main.Texts(ctx, "SHOW CREATE TABLE "+name)
 		if mysql.Denied(err) {
@@ -312,10 +308,8 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture
 			return nil, err
 		}
 		for _, key := range cascadingKey.FindAllStringSubmatch(definition[0][1], -1) {
-			findings = append(findings, poller.Finding{
-				Check: "cascade-unseen", Problem: fmt.Sprintf("the foreign key %s changes or deletes rows of %s without firing its triggers, so those changes have no events", key[1], listed),
-				Cure: "Let the application change these rows itself and make the key RESTRICT, or take a snapshot after each cascade.",
-			})
+			findings.Advice("cascade-unseen", fmt.Sprintf("the foreign key %s changes or deletes rows of %s without firing its triggers, so those changes have no events", key[1], listed),
+				"Let the application change these rows itself and make the key RESTRICT, or take a snapshot after each cascade.")
 		}
 	}
 	if unreadable != nil {

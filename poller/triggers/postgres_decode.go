@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -45,7 +46,7 @@ func (p *postgresEngine) newEncoder(database string, out *poller.Output, from st
 }
 
 func (p *postgresEngine) describe(ctx context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error) {
-	catalog, err := pg.LoadCatalog(ctx, &p.main, "", pg.TableIDs(c.tables))
+	catalog, err := pg.LoadCatalog(ctx, &p.main, "", capture.TableIDs(c.tables))
 	if err != nil {
 		return false, err
 	}

@@ -64,7 +64,7 @@ func (p *postgresEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 var errTwoDatabases = settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
 
 func (p *postgresEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error) {
-	catalog, err := pg.LoadCatalog(ctx, &p.main, "", pg.TableIDs(c.tables))
+	catalog, err := pg.LoadCatalog(ctx, &p.main, "", capture.TableIDs(c.tables))
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +140,7 @@ func (p *postgresEngine) outdatedProblem() string {
 // readersSQL lists the members of pg_read_all_data.
 const readersSQL = `SELECT * FROM pg_roles WHERE rolcanlogin AND NOT rolsuper AND rolname <> current_user AND pg_has_role(oid, to_regrole('pg_read_all_data'), 'MEMBER')`
 
-func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*capture.Listed) (findings []poller.Finding, _ error) {
+func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*capture.Listed) (findings capture.Findings, _ error) {
 	status, err := p.schemaStatus(ctx, p.schema)
 	if err != nil {
 		return nil, err
@@ -199,7 +199,7 @@ func (p *postgresEngine) checkRights(ctx context.Context, planned *plan) error {
 		Create                   bool
 		Foreign, Closed, Exposed []string
 	}
-	switch err := p.admin.Read(ctx, &rights, pg.Query(postgresRightsSQL, string(p.schema), pg.ArrayOf(oids(planned.altered)))); {
+	switch err := p.admin.Read(ctx, &rights, pg.Query(postgresRightsSQL, string(p.schema), pg.ArrayOf(capture.IDs(planned.altered)))); {
 	case err != nil:
 		return err
 	case len(rights.Foreign) > 0:
@@ -211,7 +211,7 @@ func (p *postgresEngine) checkRights(ctx context.Context, planned *plan) error {
 	case len(rights.Exposed) > 0:
 		return fmt.Errorf("the schema %s belongs to a role without rights on %s, whose writers would run its functions: choose another ROWFERRY_NAME", p.schema, wording.ListSome(rights.Exposed))
 	}
-	if err := pg.AwaitPrepared(ctx, &p.admin, "making triggers", preparedHoldersSQL, pg.ArrayOf(oids(planned.altered))); err != nil || planned.creation.statements == nil {
+	if err := pg.AwaitPrepared(ctx, &p.admin, "making triggers", preparedHoldersSQL, pg.ArrayOf(capture.IDs(planned.altered))); err != nil || planned.creation.statements == nil {
 		return err
 	}
 	// The log is tried, which makes no writer wait.
@@ -222,13 +222,6 @@ func (p *postgresEngine) checkRights(ctx context.Context, planned *plan) error {
 const preparedHoldersSQL = `EXISTS (SELECT FROM pg_locks own JOIN pg_locks held USING (virtualtransaction)
 	WHERE own.transactionid = x.transaction AND held.pid IS NULL AND x.database = current_database() AND held.mode NOT IN ('AccessShareLock', 'RowShareLock')
 		AND (held.relation = ANY ($1::oid[]) OR pg_partition_root(held.relation) = ANY ($1::oid[])))`
-
-func oids(tables []*capture.Listed) (ids []string) {
-	for _, table := range tables {
-		ids = append(ids, table.ID)
-	}
-	return ids
-}
 
 var postgresLockTimeout = fmt.Sprintf("SET LOCAL lock_timeout = '%ds'", lockSeconds)
 
@@ -254,16 +247,16 @@ const postgresExamineSQL = `SELECT json_build_object('role', current_user,
 	'tables', json_object_agg(oid, json_build_object('secured', row_security_active(oid), 'unlogged', relpersistence = 'u')))
 FROM pg_class WHERE oid = ANY ($1::oid[])`
 
-func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capture.Listed) (findings []poller.Finding, err error) {
+func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capture.Listed) (findings capture.Findings, err error) {
 	var found struct {
 		Role      string
 		Onlookers []string
 		Tables    map[string]struct{ Secured, Unlogged bool }
 	}
-	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, pg.ArrayOf(oids(tables)))); err != nil {
+	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, pg.ArrayOf(capture.IDs(tables)))); err != nil {
 		return nil, fmt.Errorf("checking the user's rights: %w", err)
 	}
-	denied, err := pg.Unreadable(ctx, &p.main, p.settings, found.Role, "", oids(tables))
+	denied, err := pg.Unreadable(ctx, &p.main, p.settings, found.Role, "", capture.IDs(tables))
 	if err != nil {
 		return nil, err
 	}
@@ -282,32 +275,24 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capt
 			partitioned = append(partitioned, table.String())
 		}
 		if facts.Unlogged {
-			findings = append(findings, poller.Finding{
-				Check: "unlogged-table", Problem: fmt.Sprintf("a crash empties the unlogged table %s, and no trigger sees that", table),
-				Cure: "Take a snapshot after a crash, or make it logged.", SQL: []string{"ALTER TABLE " + name + " SET LOGGED"},
-			})
+			findings.Advice("unlogged-table", fmt.Sprintf("a crash empties the unlogged table %s, and no trigger sees that", table),
+				"Take a snapshot after a crash, or make it logged.", "ALTER TABLE "+name+" SET LOGGED")
 		}
 	}
 	if unreadable != nil {
 		findings = append(findings, unreadableTables(p.settings, role, unreadable, grants))
 	}
 	if secured != nil {
-		findings = append(findings, poller.Finding{
-			Check: checkRowSecurity, Fault: p.settings.Snapshot == "initial", Problem: fmt.Sprintf("row-level security would hide rows of %s from the database user %s", wording.ListSome(secured), role),
-			Cure: "Snapshots need every row.", SQL: []string{"ALTER ROLE " + role + " BYPASSRLS"},
-		})
+		findings.Fault(checkRowSecurity, fmt.Sprintf("row-level security would hide rows of %s from the database user %s", wording.ListSome(secured), role),
+			"Snapshots need every row.", "ALTER ROLE "+role+" BYPASSRLS").Fault = p.settings.Snapshot == "initial"
 	}
 	if len(found.Onlookers) > 0 {
-		findings = append(findings, poller.Finding{
-			Check: "log-open-to-readers", Problem: "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: " + wording.ListSome(found.Onlookers),
-			Cure: "If they are not trusted with that, grant them SELECT table by table instead.", SQL: []string{"REVOKE pg_read_all_data FROM " + strings.Join(found.Onlookers, ", ")},
-		})
+		findings.Advice("log-open-to-readers", "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: "+wording.ListSome(found.Onlookers),
+			"If they are not trusted with that, grant them SELECT table by table instead.", "REVOKE pg_read_all_data FROM "+strings.Join(found.Onlookers, ", "))
 	}
 	if partitioned != nil {
-		findings = append(findings, poller.Finding{
-			Check: "partitions-unseen", Problem: "no trigger fires when one partition is attached, detached, truncated or dropped, in " + wording.ListSome(partitioned),
-			Cure: "Take a snapshot after doing so.",
-		})
+		findings.Advice("partitions-unseen", "no trigger fires when one partition is attached, detached, truncated or dropped, in "+wording.ListSome(partitioned),
+			"Take a snapshot after doing so.")
 	}
 	return findings, nil
 }

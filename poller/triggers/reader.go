@@ -86,8 +86,8 @@ func crowded(batches []batch) bool {
 
 // release is safe for a run that has lost its lease: whoever saved the position had published what is below it.
 func (r *reader) release(ctx context.Context, saved string) error {
-	to, err := parsePosition(saved)
-	if err != nil || r.log == nil || to.epoch != r.position.epoch {
+	var to logPosition
+	if err := to.parse(saved); err != nil || r.log == nil || to.epoch != r.position.epoch {
 		return err
 	}
 	for len(r.log.Batches) > 0 && r.log.Batches[0].Number < to.batch {

@@ -26,11 +26,11 @@ type installer interface {
 	// checkEvents fails if the settings cannot be applied to the tables, once those have their triggers.
 	checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error)
 	// examine finds what the poller's rights lack, and what triggers cannot see of the tables.
-	examine(ctx context.Context, l *listing, tables []*capture.Listed) ([]poller.Finding, error)
+	examine(ctx context.Context, l *listing, tables []*capture.Listed) (capture.Findings, error)
 	// logGrants give the poller its rights on the log.
 	logGrants(ctx context.Context) ([]string, error)
 	// examineLog finds what setup would mend in a log that works.
-	examineLog(ctx context.Context, l *listing, tables []*capture.Listed) ([]poller.Finding, error)
+	examineLog(ctx context.Context, l *listing, tables []*capture.Listed) (capture.Findings, error)
 	// createLog returns no statement if the log is ready. It leaves out, with a warning, what is optional and needs more rights.
 	createLog(ctx context.Context, p *plan) (step, error)
 	// attach and detach return no statement if a table's triggers are as they should be.
@@ -137,7 +137,7 @@ func (c *checkpoint) padForTriggers(mysql bool) {
 func captured(wanted capture.Wanted, earlier []state.Table, log *logState) (tables []state.Table) {
 	for _, listed := range wanted.Tables {
 		table := newTable(listed, log)
-		if i := indexOf(earlier, table.ID); i >= 0 {
+		if i := capture.IndexOf(earlier, table.ID); i >= 0 {
 			table.Barrier = earlier[i].Barrier
 		}
 		tables = append(tables, table)

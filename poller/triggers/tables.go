@@ -3,12 +3,9 @@ package triggers
 import (
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -36,57 +33,46 @@ func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, 
 	if err != nil {
 		return err
 	}
-	listed := func(name settings.TableName) bool { return s.Tables.Match(name) && !s.TablesExclude.Match(name) }
+	matches, err := l.Match(s, c.tables, func(m capture.Match) (gap string, _ error) {
+		if m.Replaced {
+			gap = fmt.Sprintf("the table %s was replaced, or its triggers were dropped", m.Table)
+		} else if m.Now != nil && (!m.Now.Published || !l.continues(m.Binding, m.Now.Binding)) {
+			gap = fmt.Sprintf("a trigger on %s was disabled or dropped", m.Table)
+		}
+		return gap, nil
+	})
 	var tables []state.Table
-	var lost, reasons, missing []string
-	for _, table := range c.tables {
-		now, namesake := l.ByID[table.ID], l.ByName[table.TableName]
-		replaced := namesake != nil && namesake.ID != table.ID
-		broken := now != nil && (!now.Published || !l.continues(table.Binding, now.Binding))
-		stillListed := listed(table.TableName) || now != nil && listed(now.TableName)
+	for _, m := range matches {
 		switch {
-		case !stillListed && (now == nil || broken || replaced):
-			continue
-		case replaced:
-			lost, reasons = append(lost, table.ID), append(reasons, fmt.Sprintf("the table %s was replaced, or its triggers were dropped", table))
-		case broken:
-			lost, reasons = append(lost, table.ID), append(reasons, fmt.Sprintf("a trigger on %s was disabled or dropped", table))
-		case now == nil:
-			warn(fmt.Sprintf("the table %s was dropped: take it out of ROWFERRY_TABLES if it is named there, and run `rowferry setup`", table))
-		case !stillListed || !listed(now.TableName):
-			warn(fmt.Sprintf("the table %s is captured, though ROWFERRY_TABLES does not have that name: correct it if need be, and run `rowferry setup`", now.TableName))
-		case l.outdated[table.ID] != "":
-			warn(l.outdated[table.ID] + ": run `rowferry setup`")
+		case m.Gap != "":
+		case m.Now == nil:
+			warn(m.DroppedWarning())
+		case !capture.Named(s, m.Now.TableName):
+			warn(fmt.Sprintf("the table %s is captured, though ROWFERRY_TABLES does not have that name: correct it if need be, and run `rowferry setup`", m.Now.TableName))
+		case l.outdated[m.ID] != "":
+			warn(l.outdated[m.ID] + ": run `rowferry setup`")
 		}
-		if now != nil {
-			table.Binding = now.Binding
+		if m.Now != nil {
+			m.Binding = m.Now.Binding
 		}
-		tables = append(tables, table)
+		tables = append(tables, m.Table)
 	}
-	if lost != nil {
-		return &poller.GapError{Reason: wording.ListSome(reasons), Tables: lost}
+	if err != nil {
+		return err
 	}
+	var missing []string
 	for _, table := range wanted.Tables {
 		switch {
-		case indexOf(tables, table.ID) >= 0:
+		case capture.IndexOf(tables, table.ID) >= 0:
 		case table.Published:
 			tables = append(tables, newTable(table, log))
 		default:
 			missing = append(missing, table.String())
 		}
 	}
-	if missing != nil {
-		warn("these tables match ROWFERRY_TABLES, but have no triggers: " + wording.ListSome(missing) + ". Run `rowferry setup`")
-	}
-	if len(wanted.Unmatched) > 0 {
-		warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(wanted.Unmatched, ", "))
-	}
+	wanted.Warn(warn, "have no triggers", missing)
 	c.tables = tables
 	return nil
-}
-
-func indexOf(tables []state.Table, id string) int {
-	return slices.IndexFunc(tables, func(table state.Table) bool { return table.ID == id })
 }
 
 // barrier is what a table's first snapshot waits for. The backlog may hold changes from before

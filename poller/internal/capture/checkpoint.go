@@ -4,9 +4,14 @@
 package capture
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/rowferry/rowferry/poller/internal/envelope"
+	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
 // Identity names the server and database that a position is meaningful in. Its JSON is a stored format.
@@ -18,3 +23,38 @@ type Identity struct {
 
 // ShortHash is eight hexadecimal digits for a text. Stored names hold it, so it cannot change.
 func ShortHash(text string) string { return fmt.Sprintf("%08x", uint32(xxhash.Sum64String(text))) }
+
+// ParseCheckpoint reads the position, and the source's details of a log. Before setup, and after a log
+// was given up, there is neither: it sets only hidden, which is the field of details that outlives a log.
+func ParseCheckpoint(saved state.Checkpoint, log string, parsePosition func(string) error, details any, hidden *envelope.Hidden) error {
+	if saved.Position == "" {
+		*hidden = saved.Hidden()
+		return nil
+	}
+	if err := parsePosition(saved.Position); err != nil {
+		return err
+	}
+	if err := json.Unmarshal(saved.Source, details); err != nil {
+		return fmt.Errorf("the checkpoint does not describe %s: %w", log, err)
+	}
+	return nil
+}
+
+// NewCheckpoint is the reverse of ParseCheckpoint.
+func NewCheckpoint(position string, tables []state.Table, details any) state.Checkpoint {
+	source, _ := json.Marshal(details) // They hold only text and numbers.
+	return state.Checkpoint{Position: position, Tables: tables, Source: source}
+}
+
+// IndexOf returns -1 if no table has the ID.
+func IndexOf(tables []state.Table, id string) int {
+	return slices.IndexFunc(tables, func(table state.Table) bool { return table.ID == id })
+}
+
+// TableIDs lists the IDs of saved tables.
+func TableIDs(tables []state.Table) (ids []string) {
+	for _, table := range tables {
+		ids = append(ids, table.ID)
+	}
+	return ids
+}

@@ -16,10 +16,10 @@ type Listed struct {
 	// Root is the ID of the table that it is a partition of.
 	Root                   string
 	Partitioned, Published bool
-	// Binding is the OID of its membership of the publication, if it has one of its own.
+	// Binding is the source's name for what captures it, such as its own membership of a publication.
 	Binding string
 
-	// The rest is only for the log. Parent is the ID of the table directly above a partition.
+	// The rest is only for Postgres's log. Parent is the ID of the table directly above a partition.
 	Parent string
 	// Keyless says that it is partitioned and has no primary key, and Unrestricted that its own membership has no filter or column list.
 	Keyless, Unrestricted bool
@@ -125,4 +125,31 @@ func (l *Listing) CheckNames(w Wanted, database string) error {
 		hint = "the nearest name is " + settings.Nearest(w.Unmatched[0], names) + ". Views cannot be captured"
 	}
 	return settings.Errorf("ROWFERRY_TABLES has %s, which matches no table of the database %q: %s", strings.Join(w.Unmatched, ", "), database, hint)
+}
+
+// IDs lists those of tables.
+func IDs(tables []*Listed) (ids []string) {
+	for _, table := range tables {
+		ids = append(ids, table.ID)
+	}
+	return ids
+}
+
+// Warn is for a poll. problem completes "these tables … but", for the uncaptured ones.
+func (w Wanted) Warn(warn func(string), problem string, uncaptured []string) {
+	if len(uncaptured) > 0 {
+		warn(uncapturedProblem(problem, uncaptured) + ". Run `rowferry setup`")
+	}
+	if len(w.Unmatched) > 0 {
+		warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(w.Unmatched, ", "))
+	}
+}
+
+func uncapturedProblem(problem string, names []string) string {
+	return "these tables match ROWFERRY_TABLES, but " + problem + ": " + wording.ListSome(names)
+}
+
+// Named reports whether the settings name a table, and do not exclude it.
+func Named(s *settings.Settings, name settings.TableName) bool {
+	return s.Tables.Match(name) && !s.TablesExclude.Match(name)
 }

@@ -26,13 +26,14 @@ const tooLong = "\xff"
 
 // Chunks reads one table for a snapshot worker. It is a snapshot.Table.
 type Chunks struct {
+	capture.Pager
 	db    *Session
 	name  settings.TableName
 	table *Table
 	// layout has the columns that the table's changes have, so that a row looks the same either way.
-	layout           Layout
-	key              key
-	where, hiddenKey string
+	layout Layout
+	key    key
+	where  string
 
 	encoder  *envelope.Encoder
 	compiled *envelope.Table
@@ -58,7 +59,12 @@ func NewChunks(s *settings.Settings, db *Session, table *Table, layout Layout, d
 	for _, name := range table.Key {
 		t.key = append(t.key, *table.Column(name))
 	}
-	t.hiddenKey = t.encoder.FirstHidden(t.compiled, &d, table.Key)
+	t.Pager = capture.Pager{Scan: t.scan, CheckOrder: t.checkOrder, Hidden: t.encoder.FirstHidden(t.compiled, &d, table.Key)}
+	if job.Where != "" {
+		t.Boundary = func(ctx context.Context, r state.Range, n int) ([]string, error) {
+			return t.keyAt(ctx, t.key.within(r), "", n-1)
+		}
+	}
 	t.change = envelope.Change{Op: envelope.Read, Position: []byte(job.Position), After: make([]envelope.Value, len(layout.Columns)), Details: NewDetails()}
 	return t, nil
 }
@@ -82,7 +88,7 @@ func (t *Chunks) Check(ctx context.Context, table state.Table) error {
 	// Text that is an expression both in brackets and in a CASE cannot leave either.
 	err := t.db.Exec(ctx, fmt.Sprintf("SELECT 1 FROM %s WHERE (%s\n) LIMIT 0", t.from(), t.where), fmt.Sprintf("SELECT CASE WHEN %s\n THEN 1 END FROM %s LIMIT 0", t.where, t.from()))
 	if refusal := (*driver.MySQLError)(nil); errors.As(err, &refusal) {
-		return settings.Errorf("the condition is not a valid one for %s: %s. Write what would follow WHERE, such as id > 100", table, refusal.Message)
+		return capture.InvalidCondition(table, refusal.Message+".")
 	}
 	return err
 }
@@ -103,9 +109,6 @@ func (t *Chunks) texts(ctx context.Context, query string) ([][]string, error) {
 
 // Close implements snapshot.Table.
 func (t *Chunks) Close() { t.db.Close() }
-
-// HiddenKey implements snapshot.Table.
-func (t *Chunks) HiddenKey() string { return t.hiddenKey }
 
 // Order implements snapshot.Table.
 func (t *Chunks) Order() string { return t.table.order() }
@@ -161,16 +164,8 @@ func (t *Chunks) Sample(ctx context.Context, r state.Range) (keys [][]string, ro
 	return slices.CompactFunc(keys, slices.Equal), rows, nil
 }
 
-// Read implements snapshot.Table.
-func (t *Chunks) Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) (reached []string, err error) {
-	// A condition that few rows meet would make a LIMIT read on without bound, so its chunk's end is found first.
-	if t.where != "" {
-		if reached, err = t.keyAt(ctx, t.key.within(r), "", limit-1); err != nil {
-			return nil, err
-		} else if reached != nil {
-			r.Through = reached
-		}
-	}
+// scan is that of a capture.Pager.
+func (t *Chunks) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
 	var condition string
 	if t.where != "" {
 		condition = " AND (" + t.where + "\n)"
@@ -187,8 +182,7 @@ func (t *Chunks) Read(ctx context.Context, r state.Range, limit int, published f
 	}
 	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s%s ORDER BY %s LIMIT %d", strings.Join(list, ", "), t.key.texts(), t.from(), t.key.within(r), condition, t.key.order(""), limit)
 	t.encoder.SetTime(time.Now())
-	count := 0
-	err = t.db.Rows(ctx, query, func(row [][]byte) error {
+	return t.explain(t.db.Rows(ctx, query, func(row [][]byte) error {
 		for i := range t.change.After {
 			if string(row[i]) == tooLong && t.layout.Columns[i].Large() {
 				return fmt.Errorf("a value of the column %s is too long to be read: raise the server's max_allowed_packet to twice its size", t.layout.Columns[i].Name)
@@ -203,24 +197,15 @@ func (t *Chunks) Read(ctx context.Context, r state.Range, limit int, published f
 		if err := t.encoder.Publish(ctx, t.compiled, &t.change); err != nil {
 			return err
 		}
-		key := row[len(list):]
-		published(key)
-		if count++; count == limit {
-			reached = capture.Texts(key)
-		}
+		published(row[len(list):])
 		return nil
-	})
-	if err == nil && reached == nil {
-		err = t.checkOrder(ctx)
-	}
-	return reached, t.explain(err)
+	}))
 }
 
-// checkOrder runs at a range's end. A later task would notice the change, but there may be none.
 func (t *Chunks) checkOrder(ctx context.Context) error {
 	now := &Table{Layout: Layout{Name: t.table.Name}}
 	if err := now.Load(ctx, t.db); err != nil || now.order() == t.Order() {
-		return err
+		return t.explain(err)
 	}
 	return snapshot.ErrReordered
 }

@@ -22,6 +22,7 @@ import (
 // chunkedTable reads one table for a snapshot worker. It is a snapshot.Table.
 type chunkedTable struct {
 	*Table
+	capture.Pager
 	source   Snapshots
 	settings *settings.Settings
 	db       *Session
@@ -33,10 +34,9 @@ type chunkedTable struct {
 	// places holds where in a change each of the former goes.
 	places []int
 	// key holds indexes of columns. A table without a usable index is read by block.
-	key       []int
-	byBlock   bool
-	hiddenKey string
-	schemas   []string
+	key     []int
+	byBlock bool
+	schemas []string
 	// condition joins the publication's row filter and the request's.
 	condition string
 
@@ -105,7 +105,7 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 		t.key = append(t.key, t.include(selected{column.Name, number, t.catalog.BaseType(column.TypeID)}))
 		names = append(names, column.Name)
 	}
-	t.hiddenKey = t.encoder.FirstHidden(t.table, &definition, names)
+	t.Hidden = t.encoder.FirstHidden(t.table, &definition, names)
 	return t, nil
 }
 
@@ -152,7 +152,10 @@ func (s Snapshots) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, 
 		t.Close()
 		return nil, err
 	}
-	t.change.Position = []byte(job.Position)
+	t.change.Position, t.Scan, t.CheckOrder = []byte(job.Position), t.scan, t.checkOrder
+	if t.byBlock || t.condition != "" {
+		t.Boundary = t.boundary
+	}
 	return t, nil
 }
 
@@ -171,7 +174,7 @@ func (s Snapshots) Check(ctx context.Context, table state.Table, where string) e
 		Query(fmt.Sprintf("SELECT FROM %s WHERE (%s\n) LIMIT 0", t.From(), where)),
 		Query(fmt.Sprintf("SELECT ARRAY[%s\n] FROM %s LIMIT 0", where, t.From())))
 	if refusal := (*pgconn.PgError)(nil); errors.As(err, &refusal) {
-		return settings.Errorf("the condition is not a valid one for %s: %s. Write what would follow WHERE, such as id > 100", table, refusal.Message)
+		return capture.InvalidCondition(table, refusal.Message+".")
 	}
 	return err
 }
@@ -193,24 +196,16 @@ func (t *chunkedTable) restrict(ctx context.Context, where string) (err error) {
 // Close implements snapshot.Table.
 func (t *chunkedTable) Close() { t.db.Close() }
 
-// Read implements snapshot.Table.
-func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) (reached []string, err error) {
-	// A condition that few rows meet would make a LIMIT read on without bound, so its chunk's end is found first.
-	bounded := t.byBlock || t.condition != ""
-	chunk, tail := r, " LIMIT "+strconv.Itoa(limit)
-	if bounded {
-		if reached, err = t.boundary(ctx, r, limit); err != nil {
-			return nil, err
-		}
-		if tail = ""; reached != nil {
-			chunk.Through = reached
-		}
+// scan is that of a capture.Pager.
+func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
+	rows := t.within(r)
+	rows.SQL = fmt.Sprintf("SELECT %s FROM %s WHERE %s%s ORDER BY %s", t.selectList(), t.From(), rows.SQL, t.condition, t.keyList(""))
+	if t.Boundary == nil {
+		rows.SQL += " LIMIT " + strconv.Itoa(limit)
 	}
-	rows := t.within(chunk)
-	rows.SQL = fmt.Sprintf("SELECT %s FROM %s WHERE %s%s ORDER BY %s%s", t.selectList(), t.From(), rows.SQL, t.condition, t.keyList(""), tail)
 	t.encoder.SetTime(time.Now())
-	key, count := make([][]byte, len(t.key)), 0
-	err = t.run(ctx, func(result *pgconn.ResultReader) error {
+	key := make([][]byte, len(t.key))
+	return t.run(ctx, func(result *pgconn.ResultReader) error {
 		if err := t.checkColumns(result.FieldDescriptions()); err != nil {
 			return err
 		}
@@ -223,16 +218,9 @@ func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, publi
 				key[i] = row[column]
 			}
 			published(key)
-			if count++; count == limit && !bounded {
-				reached = capture.Texts(key)
-			}
 		}
 		return nil
 	}, rows)
-	if err == nil && reached == nil {
-		err = t.checkOrder(ctx)
-	}
-	return reached, err
 }
 
 func (t *chunkedTable) publish(ctx context.Context, row [][]byte) error {
@@ -262,7 +250,6 @@ func (t *chunkedTable) checkColumns(fields []pgconn.FieldDescription) error {
 	return nil
 }
 
-// checkOrder runs at a range's end. A later task would notice the change, but there may be none.
 func (t *chunkedTable) checkOrder(ctx context.Context) error {
 	now, err := LoadCatalog(ctx, t.db, t.source.Publication, []string{t.ID})
 	if err != nil {

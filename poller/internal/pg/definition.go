@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/values"
@@ -29,7 +30,7 @@ func (c Captured) Define(s *settings.Settings, cat *Catalog, id string, l Layout
 		Hstore: s.HstoreHandlingMode, MoneyFractionDigits: s.MoneyFractionDigits, Placeholder: s.UnavailableValuePlaceholder,
 	}
 	d := envelope.Definition{Name: l.Name, Key: t.RowKey, Columns: make([]envelope.Column, 0, len(l.Columns))}
-	if i := slices.IndexFunc(c.Tables, func(table state.Table) bool { return table.ID == id }); i >= 0 {
+	if i := capture.IndexOf(c.Tables, id); i >= 0 {
 		d.Aliases = append(d.Aliases, c.Tables[i].TableName)
 	}
 	if t.Current != nil {
@@ -113,14 +114,6 @@ func NewEncoder(s *settings.Settings, database string, out *poller.Output, from 
 // KeylessWarning says what a table without a key costs.
 func KeylessWarning(table fmt.Stringer) string {
 	return fmt.Sprintf("the table %s has no key, so consumers cannot tell its rows apart, and all its events share one shard or partition: add a primary key, or set ROWFERRY_MESSAGE_KEY_COLUMNS", table)
-}
-
-// TableIDs lists the OIDs of tables.
-func TableIDs(tables []state.Table) (ids []string) {
-	for _, table := range tables {
-		ids = append(ids, table.ID)
-	}
-	return ids
 }
 
 // CheckEvents fails on a setting that cannot be applied to the tables.

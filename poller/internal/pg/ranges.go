@@ -24,9 +24,6 @@ var (
 	tableOID = selected{"tableoid", -6, 26}
 )
 
-// HiddenKey implements snapshot.Table.
-func (t *chunkedTable) HiddenKey() string { return t.hiddenKey }
-
 // within is the condition for a range. Keys are parameters of their own types, so that only the server compares them.
 func (t *chunkedTable) within(r state.Range) Statement {
 	var st Statement

@@ -1,16 +1,16 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -46,17 +46,10 @@ type boundTable struct {
 
 func (t *boundTable) bind(in *instance) { t.instanceID, t.instanceName = in.id, in.name }
 
-func parseCheckpoint(saved state.Checkpoint) (c *checkpoint, err error) {
-	c = &checkpoint{}
-	if saved.Position == "" {
-		c.Hidden = saved.Hidden()
-		return c, nil
-	}
-	if c.position, err = parsePosition(saved.Position); err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal(saved.Source, &c.details); err != nil {
-		return nil, fmt.Errorf("the checkpoint does not describe SQL Server's change data checkpoint: %w", err)
+func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {
+	c := &checkpoint{}
+	if err := capture.ParseCheckpoint(saved, "SQL Server's change data capture", c.position.parse, &c.details, &c.Hidden); err != nil || saved.Position == "" {
+		return c, err
 	}
 	for _, table := range saved.Tables {
 		bound, parts := boundTable{Table: table}, strings.SplitN(table.Binding, " ", 4)
@@ -72,13 +65,15 @@ func parseCheckpoint(saved state.Checkpoint) (c *checkpoint, err error) {
 func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 
 func (c *checkpoint) encode() state.Checkpoint {
-	saved := state.Checkpoint{Position: c.position.String()}
-	saved.Source, _ = json.Marshal(c.details) // It holds only text and numbers.
+	return capture.NewCheckpoint(c.position.String(), c.saved(), c.details)
+}
+
+func (c *checkpoint) saved() (tables []state.Table) {
 	for _, t := range c.tables {
 		t.Binding = fmt.Sprintf("%s %s %t %s", t.instanceID, t.from, t.pending, t.instanceName)
-		saved.Tables = append(saved.Tables, t.Table)
+		tables = append(tables, t.Table)
 	}
-	return saved
+	return tables
 }
 
 func (c *checkpoint) table(id string) *boundTable {
@@ -115,30 +110,19 @@ func (c *checkpoint) reconcile(ctx context.Context, db *session, st *status, s *
 	case !purged && st.anchored.anchor != c.Anchor:
 		return &poller.GapError{Elsewhere: true, Reason: fmt.Sprintf("the database no longer has the commit at %s that the pipeline read: it was restored, or is another one", c.Anchor.LSN)}
 	}
-	var gap poller.GapError
-	var reasons []string
-	var kept []boundTable
-	for _, table := range c.tables {
-		now := st.byID[table.ID]
-		reason, err := c.follow(ctx, db, st, &table)
-		listed := func(name settings.TableName) bool { return s.Tables.Match(name) && !s.TablesExclude.Match(name) }
-		switch {
-		case (reason != "" || err != nil) && ctx.Err() == nil && !listed(table.TableName) && (now == nil || !listed(now.TableName)):
-			continue
-		case err != nil:
-			return err
-		case reason != "":
-			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, reason)
-		}
-		kept = append(kept, table)
-	}
-	if gap.Reason = wording.ListSome(reasons); len(reasons) > 0 {
-		return &gap
+	followed := slices.Clone(c.tables)
+	matches, err := st.Match(s, c.saved(), func(m capture.Match) (string, error) { return c.follow(ctx, db, st, &followed[m.Index]) })
+	// A table that only seemed unreadable because the time ran out must not be forgotten.
+	if err := cmp.Or(context.Cause(ctx), err); err != nil {
+		return err
 	}
 	if purged {
 		return &poller.GapError{Reason: fmt.Sprintf("cleanup has removed every commit below %s, and the checkpoint is at %s", st.oldest.LSN, c.position.commit)}
 	}
-	c.tables, c.Server = kept, st.name
+	c.tables, c.Server = nil, st.name
+	for _, m := range matches {
+		c.tables = append(c.tables, followed[m.Index])
+	}
 	return nil
 }
 
@@ -206,4 +190,14 @@ func (c *checkpoint) explainAbsence(ctx context.Context, db *session, st *status
 		return fmt.Sprintf("the table %s was dropped or replaced, and its unread changes with it", t), nil
 	}
 	return fmt.Sprintf("the capture instance %s of %s was disabled or replaced", t.instanceName, t), nil
+}
+
+// uncaptured names those of the tables that it lacks.
+func (c *checkpoint) uncaptured(tables []*capture.Listed) (names []string) {
+	for _, table := range tables {
+		if c.table(table.ID) == nil {
+			names = append(names, table.String())
+		}
+	}
+	return names
 }

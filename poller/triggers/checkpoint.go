@@ -1,7 +1,6 @@
 package triggers
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -31,19 +30,9 @@ type checkpoint struct {
 	tables   []state.Table
 }
 
-func parseCheckpoint(saved state.Checkpoint) (c *checkpoint, err error) {
-	c = &checkpoint{tables: slices.Clone(saved.Tables)}
-	if saved.Position == "" {
-		c.Hidden = saved.Hidden()
-		return c, nil
-	}
-	if c.position, err = parsePosition(saved.Position); err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal(saved.Source, &c.details); err != nil {
-		return nil, fmt.Errorf("the checkpoint does not describe a trigger log: %w", err)
-	}
-	return c, nil
+func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {
+	c := &checkpoint{tables: slices.Clone(saved.Tables)}
+	return c, capture.ParseCheckpoint(saved, "a trigger log", c.position.parse, &c.details, &c.Hidden)
 }
 
 func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
@@ -56,8 +45,7 @@ func (c *checkpoint) hide(table string, column int, name string) {
 }
 
 func (c *checkpoint) encode() state.Checkpoint {
-	source, _ := json.Marshal(c.details) // It holds only text and numbers.
-	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: source}
+	return capture.NewCheckpoint(c.position.String(), c.tables, c.details)
 }
 
 // checkLog fails unless the log still holds every change from the checkpoint on.

@@ -19,21 +19,16 @@ import (
 type examination struct {
 	*Source
 	*plan
-	saved *checkpoint
 	capture.Findings
 }
 
 // Diagnose implements poller.Inspector. It asks as the polling user, whose view is the one that counts.
 func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller.Finding, error) {
-	c, err := parseCheckpoint(saved)
+	p, err := s.survey(ctx, &s.main, saved)
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.survey(ctx, &s.main, c.tables)
-	if err != nil {
-		return nil, err
-	}
-	e := &examination{Source: s, plan: p, saved: c}
+	e := &examination{Source: s, plan: p}
 	for _, examine := range []func(context.Context) error{e.access, e.tables, e.log, e.server, e.failover} {
 		if err := examine(ctx); err != nil {
 			return e.Findings, err
@@ -44,16 +39,11 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller
 
 // CheckEvents implements poller.Inspector.
 func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]poller.Table, error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return nil, err
-	}
-	p, err := s.survey(ctx, &s.main, c.tables)
+	p, err := s.survey(ctx, &s.main, saved)
 	if err != nil || len(p.wanted.Tables) == 0 {
 		return nil, err
 	}
-	c.tables = p.captured(c.tables)
-	return s.checkEvents(ctx, p, c, poller.Discard())
+	return s.checkEvents(ctx, p, p.saved, poller.Discard())
 }
 
 func (e *examination) access(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
@@ -28,10 +29,8 @@ func (c *checkpoint) rememberHidden(r *relation, encoder *envelope.Encoder) (cha
 		number := r.Traced[i].Number
 		known := c.Hidden[r.id][number]
 		if name := encoder.Strictest(append([]string{known, envelope.Qualify(r.Name, column.Name)}, column.Aliases...)...); name != known {
-			if c.Hidden[r.id] == nil {
-				c.Hidden[r.id] = map[int]string{}
-			}
-			c.Hidden[r.id][number], changed = name, true
+			capture.Hide(c.Hidden, r.id, number, name)
+			changed = true
 		}
 	}
 	return changed

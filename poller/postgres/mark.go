@@ -22,10 +22,15 @@ type slotAndMark struct {
 	status
 	Comment string
 	name    string
+	saved   *checkpoint
 }
 
-func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *checkpoint) (*slotAndMark, error) {
-	m, publication := &slotAndMark{name: s.settings.SlotName}, s.settings.PublicationName
+func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, saved state.Checkpoint) (*slotAndMark, error) {
+	c, err := parseCheckpoint(saved)
+	if err != nil {
+		return nil, err
+	}
+	m, publication := &slotAndMark{name: s.settings.SlotName, saved: c}, s.settings.PublicationName
 	if c.hasLog() {
 		m.name, publication = c.Slot, c.Publication
 	}
@@ -37,9 +42,9 @@ func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *checkpo
 
 func (m *slotAndMark) linePrefix() string { return "rowferry slot=" + m.name + " " }
 
-func (m *slotAndMark) owner(c *checkpoint) poller.Owner {
-	o := poller.Owner{Exists: m.Slot != nil && m.checkSlot(m.name) == nil, Described: c.describes(&m.status)}
-	o.Elsewhere = c.hasLog() && !o.Described
+func (m *slotAndMark) owner() poller.Owner {
+	o := poller.Owner{Exists: m.Slot != nil && m.checkSlot(m.name) == nil, Described: m.saved.describes(&m.status)}
+	o.Elsewhere = m.saved.hasLog() && !o.Described
 	for line := range strings.SplitSeq(m.Comment, "\n") {
 		if text, found := strings.CutPrefix(line, m.linePrefix()); found {
 			o.Mark = poller.ParseMark(text)
@@ -50,23 +55,19 @@ func (m *slotAndMark) owner(c *checkpoint) poller.Owner {
 
 // Owner implements poller.Provisioner.
 func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owner, error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return poller.Owner{}, err
-	}
-	m, err := s.readSlotAndMark(ctx, &s.main, c)
+	m, err := s.readSlotAndMark(ctx, &s.main, saved)
 	if err != nil && s.settings.AdminSource != s.settings.Source { // A teardown may outlive the poller's user.
-		m, err = s.readSlotAndMark(ctx, &s.admin, c)
+		m, err = s.readSlotAndMark(ctx, &s.admin, saved)
 	}
 	if err != nil {
 		return poller.Owner{}, err
 	}
-	return m.owner(c), nil
+	return m.owner(), nil
 }
 
 // SetMark implements poller.Provisioner. The zero mark removes the slot's line.
 func (s *Source) SetMark(ctx context.Context, mark poller.Mark) error {
-	m, err := s.readSlotAndMark(ctx, &s.admin, &checkpoint{})
+	m, err := s.readSlotAndMark(ctx, &s.admin, state.Checkpoint{})
 	if err != nil {
 		return err
 	}

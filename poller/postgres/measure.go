@@ -10,15 +10,11 @@ import (
 // Measure implements poller.Inspector. A slot of the same name on another server is not this
 // pipeline's, and must never make the guard drop it.
 func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Backlog, error) {
-	c, err := parseCheckpoint(saved)
+	st, err := s.readSlotAndMark(ctx, &s.main, saved)
 	if err != nil {
 		return poller.Backlog{}, err
 	}
-	st, err := s.readSlotAndMark(ctx, &s.main, c)
-	if err != nil {
-		return poller.Backlog{}, err
-	}
-	backlog := poller.Backlog{Owner: st.owner(c)}
+	c, backlog := st.saved, poller.Backlog{Owner: st.owner()}
 	if !backlog.Owner.Described || st.Standby && !c.OnStandby {
 		return backlog, nil
 	}

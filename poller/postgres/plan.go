@@ -12,12 +12,12 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // plan is the difference between the publication and the settings.
 type plan struct {
 	*status
+	saved       *checkpoint
 	publication string
 	version     int
 	wanted      capture.Wanted
@@ -27,13 +27,17 @@ type plan struct {
 }
 
 // survey makes a plan without judging it.
-func (s *Source) survey(ctx context.Context, db *pg.Session, captured []state.Table) (*plan, error) {
+func (s *Source) survey(ctx context.Context, db *pg.Session, saved state.Checkpoint) (*plan, error) {
+	c, err := parseCheckpoint(saved)
+	if err != nil {
+		return nil, err
+	}
 	st, err := s.inspect(ctx, db)
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{status: st, publication: s.settings.PublicationName, version: db.Version}
-	if p.wanted, err = st.want(s.settings, captured, nil); err != nil {
+	p := &plan{status: st, saved: c, publication: s.settings.PublicationName, version: db.Version}
+	if p.wanted, err = st.want(s.settings, c.tables, nil); err != nil {
 		return nil, err
 	}
 	if p.catalog, err = pg.LoadCatalog(ctx, db, p.publication, capture.IDs(p.wanted.Tables)); err != nil {
@@ -71,8 +75,8 @@ func (p *plan) members(table *capture.Listed) []*capture.Listed {
 }
 
 // plan fails on a table that cannot be published, or that publishing would break.
-func (s *Source) plan(ctx context.Context, captured []state.Table) (*plan, error) {
-	p, err := s.survey(ctx, &s.admin, captured)
+func (s *Source) plan(ctx context.Context, saved state.Checkpoint) (*plan, error) {
+	p, err := s.survey(ctx, &s.admin, saved)
 	if err == nil {
 		err = p.CheckNames(p.wanted, p.Database)
 	}
@@ -132,7 +136,7 @@ func (p *plan) statements(marked bool) (sql []string) {
 		}
 		sql = append(sql, fmt.Sprintf("CREATE PUBLICATION %s%s WITH (%s)", name, tables, options))
 		if marked {
-			sql = append(sql, fmt.Sprintf("COMMENT ON PUBLICATION %s IS '%s'", name, mark))
+			sql = append(sql, fmt.Sprintf("COMMENT ON PUBLICATION %s IS '%s'", name, capture.Comment))
 		}
 		return sql
 	}
@@ -156,7 +160,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 			return nil, err
 		}
 	}
-	p, err := s.plan(ctx, c.tables)
+	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -172,9 +176,8 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		return nil, errors.New("a publication cannot be changed on a standby: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
 	if polled.Identity != p.Identity {
-		return nil, settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
+		return nil, capture.ErrTwoDatabases
 	}
-	c.tables = p.captured(c.tables)
 	tables, err := s.checkEvents(ctx, p, c, out)
 	if err != nil {
 		return nil, err
@@ -216,8 +219,9 @@ func (s *Source) checkContinuity(ctx context.Context, c checkpoint) error {
 	return c.reconcile(st, s.settings, func(string) {})
 }
 
-// checkEvents fails on a setting that cannot be applied to the tables.
+// checkEvents gives c the wanted tables, and fails on a setting that cannot be applied to them.
 func (s *Source) checkEvents(ctx context.Context, p *plan, c *checkpoint, out *poller.Output) ([]poller.Table, error) {
+	c.tables = p.captured(c.tables)
 	for _, table := range p.catalog.Tables {
 		table.Warn(out.Warn)
 		if table.Partitioned {

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
@@ -117,10 +118,7 @@ func (r *reader) refresh(ctx context.Context) error {
 	return nil
 }
 
-func (r *reader) describe() {
-	described := r.encode()
-	r.checkpoints.Describe(described.Tables, described.Source)
-}
+func (r *reader) describe() { r.checkpoints.Describe(r.tables, capture.MarshalDetails(r.details)) }
 
 // decode publishes the result of one call, if there is anything to read.
 func (r *reader) decode(ctx context.Context) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
@@ -83,7 +84,7 @@ func (s *Source) checkReadiness(ctx context.Context, p *plan, warn func(string))
 
 // Script implements poller.Provisioner. It leaves the slot to Setup, which must know that it made it.
 func (s *Source) Script(ctx context.Context) (string, error) {
-	p, err := s.plan(ctx, nil)
+	p, err := s.plan(ctx, state.Checkpoint{})
 	if err != nil {
 		return "", err
 	}

@@ -33,7 +33,6 @@ type relation struct {
 	pg.Tracing
 	definition     envelope.Definition
 	table          *envelope.Table
-	required       []int // the columns that are NOT NULL
 	placeholders   bool  // the user prefers them to reading large values again
 	unmarkable     []int // the published columns whose schema cannot hold one
 	partialOldRows bool
@@ -127,9 +126,6 @@ func (rs *relations) compile(ctx context.Context, r *relation) (err error) {
 		rs.describe()
 	}
 	for i, column := range r.definition.Columns {
-		if !column.Nullable {
-			r.required = append(r.required, i)
-		}
 		if string(column.Codec.Unavailable) == "null" && r.table.Reads(i) {
 			r.unmarkable = append(r.unmarkable, i)
 		}
@@ -176,8 +172,7 @@ func (r *relation) complete(m *message) error {
 	return nil
 }
 
-// admitNulls keeps an event within its own schema. A change may be from before its column
-// became NOT NULL, or lack a large value for which only null can stand.
+// admitNulls keeps an event within its own schema. A change may also lack a large value for which only null can stand.
 func (r *relation) admitNulls(ctx context.Context, c *envelope.Change, from *reader) (err error) {
 	for _, i := range r.unmarkable {
 		if c.After != nil && c.After[i].Kind == envelope.Unavailable {
@@ -186,16 +181,9 @@ func (r *relation) admitNulls(ctx context.Context, c *envelope.Change, from *rea
 				"REPLICA IDENTITY FULL prevents this", envelope.Qualify(r.Name, r.Columns[i].Name)))
 		}
 	}
-	isNull := func(i int) bool {
-		return c.After != nil && c.After[i].Kind == envelope.Null || c.Before != nil && !c.PartialBefore && c.Before[i].Kind == envelope.Null
-	}
-	if !slices.ContainsFunc(r.required, isNull) {
+	if !capture.AdmitNulls(&r.definition, c) {
 		return nil
 	}
-	for _, i := range r.required {
-		r.definition.Columns[i].Nullable = isNull(i)
-	}
-	r.required = slices.DeleteFunc(r.required, isNull)
 	if r.table, err = from.encoder.Compile(r.definition); err != nil {
 		return err
 	}

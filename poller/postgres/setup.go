@@ -47,14 +47,11 @@ func (s *Source) inspectIdle(ctx context.Context, db *pg.Session) (*status, erro
 // Setup implements poller.Provisioner. The publication is committed before the slot is
 // made, because decoding sees the catalog as it was at each change.
 func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string) (state.Checkpoint, error) {
-	c, err := parseCheckpoint(saved)
+	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return saved, err
 	}
-	p, err := s.plan(ctx, c.tables)
-	if err != nil {
-		return saved, err
-	}
+	c := p.saved
 	s.attempt = attempt{plan: p}
 	if err := s.alterPublication(ctx, p.statements(true)); err != nil {
 		if refused(err) {
@@ -70,7 +67,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 			return saved, err
 		}
 	}
-	if p, err = s.plan(ctx, c.tables); err != nil {
+	if p, err = s.plan(ctx, saved); err != nil {
 		return saved, err
 	}
 	polled, err := s.inspect(ctx, &s.main)

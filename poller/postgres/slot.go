@@ -103,17 +103,14 @@ func (r *reader) whileBusy(ctx context.Context, use func() error) error {
 }
 
 func awaitSlot(ctx context.Context, slot string, use func() error) error {
-	var busy error
 	for attempt := 0; ; attempt++ {
 		err := use()
-		if pg.HasState(err, pg.ObjectInUse) {
-			busy, err = err, retry.Pause(ctx, min(attempt, 3))
-			if err == nil {
-				continue
-			}
-			return fmt.Errorf("the replication slot %s stayed in use: stop whatever else reads it (%w)", slot, busy)
+		if !pg.HasState(err, pg.ObjectInUse) {
+			return err
 		}
-		return err
+		if retry.Pause(ctx, min(attempt, 3)) != nil {
+			return fmt.Errorf("the replication slot %s stayed in use: stop whatever else reads it (%w)", slot, err)
+		}
 	}
 }
 

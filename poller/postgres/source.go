@@ -79,7 +79,7 @@ func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 func (c *checkpoint) captures(id string) bool { return capture.IndexOf(c.tables, id) >= 0 }
 
 func (c *checkpoint) encode() state.Checkpoint {
-	return capture.NewCheckpoint(c.position.String(), c.tables, c.details)
+	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: capture.MarshalDetails(c.details)}
 }
 
 // Start implements poller.Source.

@@ -58,9 +58,6 @@ type publicationStatus struct {
 
 var errStandby = errors.New("the database is a standby: point ROWFERRY_SOURCE at the primary, or list every host in it. Only a pipeline that was set up on a standby of Postgres 16 or later reads from one")
 
-// mark starts the comment on a publication that Setup made.
-const mark = "Made by rowferry, whose teardown command drops it."
-
 const serverSQL = `SELECT json_build_object(
 	'flushed', coalesce(flushed, pg_last_wal_replay_lsn()), 'standby', flushed IS NULL, 'timeline', left(pg_walfile_name(flushed), 8),
 	'horizon', CASE WHEN flushed IS NULL THEN (SELECT ARRAY[oldest % 4294967296, (next - 1) % 4294967296]
@@ -111,7 +108,7 @@ func (s *Source) inspectNamed(ctx context.Context, db *pg.Session, slot, publica
 		schemaBinding = schemaBindingSQL
 	}
 	st := &status{}
-	err := db.Read(ctx, st, pg.Query(serverSQL), pg.Query(pg.RunningSQL), pg.Query(standbysSQL), pg.Query(slotSQL, slot), pg.Query(fmt.Sprintf(tablesSQL, schemaBinding), publication, mark, slot))
+	err := db.Read(ctx, st, pg.Query(serverSQL), pg.Query(pg.RunningSQL), pg.Query(standbysSQL), pg.Query(slotSQL, slot), pg.Query(fmt.Sprintf(tablesSQL, schemaBinding), publication, capture.Comment, slot))
 	if err != nil {
 		return nil, fmt.Errorf("inspecting the slot and the publication: %w", err)
 	}

@@ -65,7 +65,7 @@ func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {
 func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 
 func (c *checkpoint) encode() state.Checkpoint {
-	return capture.NewCheckpoint(c.position.String(), c.saved(), c.details)
+	return state.Checkpoint{Position: c.position.String(), Tables: c.saved(), Source: capture.MarshalDetails(c.details)}
 }
 
 func (c *checkpoint) saved() (tables []state.Table) {

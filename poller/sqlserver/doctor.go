@@ -70,11 +70,7 @@ func (s *session) jobRetention(ctx context.Context) (retention time.Duration, _ 
 
 // Diagnose implements poller.Inspector. It asks as the polling user, whose view is the one that counts.
 func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller.Finding, error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return nil, err
-	}
-	st, err := s.main.inspect(ctx, look{anchor: c.Anchor.LSN})
+	c, st, err := s.main.load(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -164,13 +160,9 @@ func (s *Source) diagnoseTables(ctx context.Context, st *status, c *checkpoint, 
 
 // CheckEvents implements poller.Inspector.
 func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]poller.Table, error) {
-	c, err := parseCheckpoint(saved)
+	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.plan(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	return p.checkEvents(c, poller.Discard())
+	return p.checkEvents(poller.Discard())
 }

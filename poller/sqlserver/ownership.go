@@ -17,11 +17,7 @@ func (s *Source) DropLog(context.Context, bool) error { return nil }
 
 // Teardown implements poller.Provisioner. An instance's name says whether this pipeline made it.
 func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.Checkpoint, _ bool) error {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return err
-	}
-	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+	c, st, err := s.admin.load(ctx, saved)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -19,6 +20,7 @@ const azureTiers = "Azure SQL Database has change data capture in every vCore ti
 // plan is what Setup has to do.
 type plan struct {
 	*status
+	saved    *checkpoint
 	settings *settings.Settings
 	wanted   []*sourceTable
 	catalog  catalog
@@ -30,8 +32,8 @@ const enableDatabase = "EXEC sys.sp_cdc_enable_db"
 
 const platformSQL = `SELECT DB_ID(N'rdsadmin'), OBJECT_ID(N'msdb.dbo.rds_cdc_enable_db'), OBJECT_ID(N'msdb.dbo.gcloudsql_cdc_enable_db')`
 
-func (s *Source) plan(ctx context.Context, c *checkpoint) (*plan, error) {
-	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+func (s *Source) plan(ctx context.Context, saved state.Checkpoint) (*plan, error) {
+	c, st, err := s.admin.load(ctx, saved)
 	switch {
 	case err != nil:
 		return nil, err
@@ -40,7 +42,7 @@ func (s *Source) plan(ctx context.Context, c *checkpoint) (*plan, error) {
 	case st.engine == azureDatabase && slices.Contains([]string{"Basic", "S0", "S1", "S2"}, st.objective):
 		return nil, fmt.Errorf("the %s tier has no change data capture. %s", st.objective, azureTiers)
 	}
-	p := &plan{status: st, settings: s.settings, enableDatabase: enableDatabase}
+	p := &plan{status: st, saved: c, settings: s.settings, enableDatabase: enableDatabase}
 	var w capture.Wanted
 	if p.wanted, w, err = st.want(s.settings); err != nil {
 		return nil, err
@@ -179,7 +181,7 @@ func (p *plan) advise(ctx context.Context, db *session, warn func(string)) error
 
 // Script implements poller.Provisioner.
 func (s *Source) Script(ctx context.Context) (string, error) {
-	p, err := s.plan(ctx, &checkpoint{})
+	p, err := s.plan(ctx, state.Checkpoint{})
 	if err != nil {
 		return "", err
 	}

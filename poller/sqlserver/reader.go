@@ -78,10 +78,7 @@ func (r *reader) advance(to lsn) {
 	r.checkpoints.Watermark(r.position.append(nil))
 }
 
-func (r *reader) describe() {
-	described := r.encode()
-	r.checkpoints.Describe(described.Tables, described.Source)
-}
+func (r *reader) describe() { r.checkpoints.Describe(r.saved(), capture.MarshalDetails(r.details)) }
 
 // prepare finds the next commits, and the instances that hold them.
 func (r *reader) prepare(ctx context.Context) (st *status, err error) {

@@ -12,11 +12,7 @@ import (
 // Rollover implements poller.Roller. It drops a table's old instance if the checkpoint has
 // passed it, and makes a new one if the table's columns are not the captured ones.
 func (s *Source) Rollover(ctx context.Context, out *poller.Output, saved state.Checkpoint, table state.Table, dropAdopted bool) error {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return err
-	}
-	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+	c, st, err := s.admin.load(ctx, saved)
 	if err != nil {
 		return err
 	}

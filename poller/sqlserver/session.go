@@ -12,6 +12,8 @@ import (
 	"time"
 
 	mssql "github.com/microsoft/go-mssqldb"
+
+	"github.com/rowferry/rowferry/poller/internal/capture"
 )
 
 const connectTimeout = 15 * time.Second
@@ -92,13 +94,7 @@ func (s *session) run(ctx context.Context, b *batch) error {
 	if err == nil {
 		err = s.send(ctx, b)
 	}
-	if deadline, ok := ctx.Deadline(); err != nil && ok && !time.Now().Before(deadline) {
-		<-ctx.Done() // A socket may notice the deadline a moment before the context does.
-	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
+	return capture.Interruption(ctx, err)
 }
 
 // ready connects, so that the server is known.

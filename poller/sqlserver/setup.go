@@ -26,14 +26,11 @@ func (s *Source) BeginAt(commit string) error {
 
 // Check implements poller.Provisioner.
 func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
-	c, err := parseCheckpoint(saved)
+	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.plan(ctx, c)
-	if err != nil {
-		return nil, err
-	}
+	c := p.saved
 	if c.hasLog() {
 		if s.firstLSN.known() {
 			return nil, settings.Errorf("the pipeline already has a checkpoint: leave out --from-lsn, or run `rowferry teardown` first")
@@ -50,20 +47,20 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if p.replica && len(p.statements()) > 0 {
 		return nil, errors.New("capture cannot be enabled on a read-only replica: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
-	tables, err := p.checkEvents(c, out)
-	if err := cmp.Or(err, fits(p.expected(c)), p.checkRights(ctx, &s.admin)); err != nil {
+	tables, err := p.checkEvents(out)
+	if err := cmp.Or(err, fits(p.expected().encode()), p.checkRights(ctx, &s.admin)); err != nil {
 		return nil, err
 	}
 	return tables, p.advise(ctx, &s.admin, out.Warn)
 }
 
-// expected is a checkpoint of about the size of Setup's.
-func (p *plan) expected(c *checkpoint) state.Checkpoint {
-	trial := &checkpoint{details: c.details}
+// expected is a checkpoint with the wanted tables, of about the size of Setup's.
+func (p *plan) expected() *checkpoint {
+	trial := &checkpoint{details: p.saved.details}
 	for _, table := range p.wanted {
 		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}, instanceID: table.id, instanceName: nextInstance(p.settings, table).name})
 	}
-	return trial.encode()
+	return trial
 }
 
 // checkRights leaves a platform's own procedure to say who may call it.
@@ -88,11 +85,8 @@ func (p *plan) checkRights(ctx context.Context, db *session) error {
 }
 
 // checkEvents fails on a setting that cannot be applied to the tables.
-func (p *plan) checkEvents(c *checkpoint, out *poller.Output) (tables []poller.Table, _ error) {
-	trial, encoder := &checkpoint{details: c.details}, newEncoder(p.settings, p.database, out, "")
-	for _, table := range p.wanted {
-		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}})
-	}
+func (p *plan) checkEvents(out *poller.Output) (tables []poller.Table, _ error) {
+	trial, encoder := p.expected(), newEncoder(p.settings, p.database, out, "")
 	if err := trial.checkRules(p.status, p.catalog, encoder); err != nil {
 		return tables, err
 	}
@@ -111,14 +105,11 @@ func (p *plan) checkEvents(c *checkpoint, out *poller.Output) (tables []poller.T
 // Setup implements poller.Provisioner. Enabling a table waits for the transactions that have
 // written to it, so its first snapshot has no others to wait for.
 func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string) (state.Checkpoint, error) {
-	c, err := parseCheckpoint(saved)
+	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return saved, err
 	}
-	p, err := s.plan(ctx, c)
-	if err != nil {
-		return saved, err
-	}
+	c := p.saved
 	// The start is fixed first, so that it lies below that of every new instance.
 	if !c.hasLog() {
 		c.details = details{Database: p.database, Server: p.name, Anchor: p.newest.anchor, Direct: s.settings.DataQueryMode == "direct", Hidden: c.Hidden}
@@ -132,7 +123,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 			return saved, err
 		}
 	}
-	if p, err = s.plan(ctx, c); err != nil {
+	if p, err = s.plan(ctx, saved); err != nil {
 		return saved, err
 	}
 	var tables []boundTable

@@ -56,10 +56,6 @@ var errReplicaBehind = &snapshot.NotYetError{Reason: "the replica that snapshots
 
 // describe connects, and finds out how the table is to be read.
 func (s *Source) describe(ctx context.Context, saved state.Checkpoint, table state.Table, out *poller.Output, where string) (_ *chunkedTable, err error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return nil, err
-	}
 	t := &chunkedTable{settings: s.settings, db: &session{connect: s.connectors.Snapshot}, where: where}
 	defer func() {
 		if err != nil {
@@ -69,7 +65,7 @@ func (s *Source) describe(ctx context.Context, saved state.Checkpoint, table sta
 	if !selfContained(where) {
 		return nil, settings.Errorf("the condition must be one expression, with no semicolon or comment: write what would follow WHERE, such as id > 100")
 	}
-	st, err := t.db.inspect(ctx, look{anchor: c.Anchor.LSN})
+	c, st, err := t.db.load(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -140,8 +136,7 @@ func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tabl
 		return err
 	}
 	defer t.Close()
-	b := &batch{}
-	err = t.query(ctx, b, fmt.Sprintf("SELECT TOP (0) %s FROM %s WHERE 1 = 1%s", t.selectList, t.from(), t.condition()), func(row) error { return nil })
+	err = t.query(ctx, &batch{}, fmt.Sprintf("SELECT TOP (0) %s FROM %s WHERE 1 = 1%s", t.selectList, t.from(), t.condition()), func(row) error { return nil })
 	if refusal := (mssql.Error{}); where != "" && errors.As(err, &refusal) && !hasNumber(err, permissionDenied, columnDenied) {
 		return capture.InvalidCondition(table, refusal.Message)
 	}
@@ -150,12 +145,11 @@ func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tabl
 
 // checkUnmasked fails if the server would give masks in place of published values.
 func (t *chunkedTable) checkUnmasked(ctx context.Context) error {
-	b, asked := &batch{}, false
+	b := &batch{}
 	var masked []string
 	for place, col := range t.columns {
 		if i := numbered(t.catalogTable.columns, col.number); i >= 0 && t.catalogTable.columns[i].obscured && t.table.Reads(place) {
 			name := t.catalogTable.columns[i].name
-			asked = true
 			// Only servers from 2022 on have the permission for a column.
 			b.each(fmt.Sprintf("SELECT HAS_PERMS_BY_NAME(%s, 'DATABASE', 'UNMASK'), HAS_PERMS_BY_NAME(%s, 'OBJECT', 'UNMASK', %s, 'COLUMN')",
 				literal(identifier(t.db.server.database)), literal(tableIdentifier(t.name)), literal(identifier(name))), func(r row) {
@@ -164,9 +158,6 @@ func (t *chunkedTable) checkUnmasked(ctx context.Context) error {
 				}
 			})
 		}
-	}
-	if !asked {
-		return nil
 	}
 	if err := t.db.run(ctx, b); err != nil || masked == nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -104,6 +105,14 @@ func (s *session) inspect(ctx context.Context, l look) (*status, error) {
 		slices.SortFunc(table.instances, func(a, b *instance) int { return a.created.Compare(b.created) })
 	}
 	return st, nil
+}
+
+// load returns a checkpoint, and the database's status with the checkpoint's anchor.
+func (s *session) load(ctx context.Context, saved state.Checkpoint) (c *checkpoint, st *status, err error) {
+	if c, err = parseCheckpoint(saved); err == nil {
+		st, err = s.inspect(ctx, look{anchor: c.Anchor.LSN})
+	}
+	return c, st, err
 }
 
 func (st *status) captureQueries(l look) *batch {

@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -35,17 +36,18 @@ func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {
 	return c, capture.ParseCheckpoint(saved, "a trigger log", c.position.parse, &c.details, &c.Hidden)
 }
 
-func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
-
-func (c *checkpoint) hide(table string, column int, name string) {
-	if c.Hidden[table] == nil {
-		c.Hidden[table] = map[int]string{}
+// load returns a checkpoint, and the log as it is now.
+func (s *Source) load(ctx context.Context, saved state.Checkpoint) (c *checkpoint, log *logState, err error) {
+	if c, err = parseCheckpoint(saved); err == nil {
+		log, err = s.db.state(ctx)
 	}
-	c.Hidden[table][column] = name
+	return c, log, err
 }
 
+func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
+
 func (c *checkpoint) encode() state.Checkpoint {
-	return capture.NewCheckpoint(c.position.String(), c.tables, c.details)
+	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: capture.MarshalDetails(c.details)}
 }
 
 // checkLog fails unless the log still holds every change from the checkpoint on.

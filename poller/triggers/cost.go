@@ -61,7 +61,7 @@ func (s *Source) WriteCost(ctx context.Context, name string, rows int) (cost Wri
 	if err != nil {
 		return cost, err
 	}
-	wanted, err := l.want(&settings.Settings{Tables: named}, nil)
+	wanted, err := l.Choose(&settings.Settings{Tables: named}, nil, true)
 	if err != nil {
 		return cost, err
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // The checks whose SQL belongs in Script.
@@ -23,11 +22,7 @@ const (
 
 // Diagnose implements poller.Inspector.
 func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings []poller.Finding, err error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return nil, err
-	}
-	log, err := s.db.state(ctx)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -41,14 +36,10 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 		}
 		sound = findings == nil
 	}
-	l, err := s.db.list(ctx, c.tables)
+	l, wanted, err := s.listWanted(ctx, c.tables)
 	if hidden := (*hiddenTriggersError)(nil); errors.As(err, &hidden) {
 		return append(findings, poller.Finding{Check: checkTriggerRight, Fault: true, Problem: hidden.problem, Cure: "Grant it TRIGGER.", SQL: hidden.grants}), nil
 	} else if err != nil {
-		return nil, err
-	}
-	wanted, err := l.want(s.settings, nil)
-	if err != nil {
 		return nil, err
 	}
 	if err := l.CheckNames(wanted, l.Database); err != nil {
@@ -86,11 +77,7 @@ func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]pol
 	if err != nil {
 		return nil, err
 	}
-	l, err := s.db.list(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	wanted, err := l.want(s.settings, nil)
+	l, wanted, err := s.listWanted(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -136,10 +123,9 @@ func (e *hiddenTriggersError) Error() string {
 	return e.problem + ": run " + strings.Join(e.grants, "; ")
 }
 
-// unreadableTables is a fault only if a first snapshot is wanted: the log needs no right on the tables.
-func unreadableTables(s *settings.Settings, user string, tables, grants []string) poller.Finding {
+func unreadableTables(fault bool, user string, tables, grants []string) poller.Finding {
 	return poller.Finding{
-		Check: checkUnreadable, Fault: s.Snapshot == "initial", Problem: fmt.Sprintf("the database user %s may not read %s", user, wording.ListSome(tables)),
+		Check: checkUnreadable, Fault: fault, Problem: fmt.Sprintf("the database user %s may not read %s", user, wording.ListSome(tables)),
 		Cure: "Snapshots need a grant.", SQL: grants,
 	}
 }

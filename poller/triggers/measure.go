@@ -18,11 +18,7 @@ const (
 // file, which stays large after a backlog while its space is used again. Beyond a sample, it
 // goes by their ids.
 func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Backlog, error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return poller.Backlog{}, err
-	}
-	log, err := s.db.state(ctx)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return poller.Backlog{}, err
 	}

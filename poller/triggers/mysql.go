@@ -38,7 +38,7 @@ func ParseMySQLURL(setting, url string) (*driver.Config, error) { return mysql.P
 
 // NewMySQL contacts nothing.
 func NewMySQL(s *settings.Settings, connectors MySQLConnectors) *Source {
-	return &Source{settings: s, db: &mysqlEngine{
+	return &Source{settings: s, newEncoder: mysql.NewEncoder, db: &mysqlEngine{
 		settings: s, connectors: connectors, log: mysqlLog(logName(s)),
 		main: mysql.Session{Connect: connectors.Reader, Several: true}, admin: mysql.Session{Connect: connectors.Admin, Several: true},
 	}}

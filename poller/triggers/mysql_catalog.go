@@ -51,7 +51,7 @@ func loadMySQLCatalog(ctx context.Context, db *mysql.Session, log mysqlLog, want
 	byName := map[string]*mysqlTable{}
 	var failure error
 	c.database, failure = mysql.ListTables(ctx, db, func(t mysql.Table, comment string) {
-		if comment == mark {
+		if comment == capture.Comment {
 			c.own = append(c.own, t.Name)
 		} else {
 			byName[t.Name] = &mysqlTable{Table: t}
@@ -217,7 +217,7 @@ func (m *mysqlEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 		return nil, err
 	}
 	if !slices.Equal(administered[0], polled[0]) {
-		return nil, errTwoDatabases
+		return nil, capture.ErrTwoDatabases
 	}
 	if m.administered, err = loadMySQLCatalog(ctx, &m.admin, m.log, m.concerns); err != nil {
 		return nil, err

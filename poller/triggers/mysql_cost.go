@@ -56,13 +56,13 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows 
 		}
 	}
 	statements := []string{drop, log.create()[0], fmt.Sprintf("CREATE TABLE %s (PRIMARY KEY (%s)) COMMENT = '%s' SELECT ROW_NUMBER() OVER () AS %[2]s, t.* FROM (SELECT %[4]s FROM %[5]s LIMIT %[6]d) t",
-		sample, numberColumn, mark, strings.Join(columns, ", "), original, rows)}
+		sample, numberColumn, capture.Comment, strings.Join(columns, ", "), original, rows)}
 	for _, name := range s.copies {
-		statements = append(statements, fmt.Sprintf("CREATE TABLE %s LIKE %s", name, original), fmt.Sprintf("ALTER TABLE %s ADD %s INT DEFAULT 0, COMMENT = '%s'", name, touchColumn, mark))
+		statements = append(statements, fmt.Sprintf("CREATE TABLE %s LIKE %s", name, original), fmt.Sprintf("ALTER TABLE %s ADD %s INT DEFAULT 0, COMMENT = '%s'", name, touchColumn, capture.Comment))
 	}
 	table.Name = s.copies[1]
 	id := layoutID(&table.Layout)
-	if comment, exists := m.access.procedures[log.table("record")]; m.calls(false) && (!exists || comment == mark) {
+	if comment, exists := m.access.procedures[log.table("record")]; m.calls(false) && (!exists || comment == capture.Comment) {
 		id, statements, removal = callingID(&table.Layout), append(statements, log.createProcedure()...), append(removal, log.sql("DROP PROCEDURE IF EXISTS #record"))
 	}
 	for _, e := range mysqlEvents {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/mysql"
@@ -33,10 +32,6 @@ type mysqlForm struct {
 	retyped map[int]values.Codec
 }
 
-func (m *mysqlEngine) newEncoder(database string, out *poller.Output, from string) *envelope.Encoder {
-	return mysql.NewEncoder(m.settings, database, out, from)
-}
-
 // describe uses the catalog that list has read.
 func (m *mysqlEngine) describe(_ context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error) {
 	if err := m.polled.checkRules(c, encoder); err != nil {
@@ -57,7 +52,7 @@ func (cat *mysqlCatalog) checkRules(c *checkpoint, encoder *envelope.Encoder) er
 			for i, column := range table.Columns {
 				name := envelope.Qualify(cat.name(table.Name), column.Name)
 				if present = append(present, name); encoder.Hides(name) {
-					c.hide(captured.ID, i+1, name)
+					capture.Hide(c.Hidden, captured.ID, i+1, name)
 				}
 			}
 		}

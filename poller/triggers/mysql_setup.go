@@ -85,7 +85,7 @@ const lockTablesProblem = "the triggers do not have their procedure, so MariaDB 
 func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
 	name, relay := m.log.table("record"), m.log.table("relay")
 	comment, visible := m.access.procedures[name]
-	if visible && comment != mark || m.administered.tables[plainID(relay)] != nil {
+	if visible && comment != capture.Comment || m.administered.tables[plainID(relay)] != nil {
 		return fmt.Errorf("the procedure %s or the table %s exists, and is not rowferry's: choose another ROWFERRY_NAME", name, relay)
 	}
 	direct := slices.ContainsFunc(p.wanted.Tables, func(listed *capture.Listed) bool {
@@ -119,7 +119,7 @@ func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*capt
 		table := l.mysql.tables[listed.ID]
 		return table.records(layoutID(&table.Layout))
 	})
-	if missing := a.has(mysqlRight{"EXECUTE", ""}) && a.procedures[m.log.table("record")] != mark; a.mariaDB && (direct || missing) {
+	if missing := a.has(mysqlRight{"EXECUTE", ""}) && a.procedures[m.log.table("record")] != capture.Comment; a.mariaDB && (direct || missing) {
 		findings = append(findings, outdatedLog(false, lockTablesProblem, "a user who has CREATE ROUTINE"))
 	}
 	return findings, nil
@@ -191,7 +191,7 @@ func (m *mysqlEngine) dropLog(ctx context.Context) ([]step, error) {
 }
 
 func (m *mysqlEngine) dropProcedure(log mysqlLog) step {
-	if drop := log.sql("DROP PROCEDURE IF EXISTS #record"); m.access.procedures[log.table("record")] == mark {
+	if drop := log.sql("DROP PROCEDURE IF EXISTS #record"); m.access.procedures[log.table("record")] == capture.Comment {
 		return step{purpose: "running " + drop, statements: []string{drop}}
 	}
 	return step{}
@@ -219,16 +219,16 @@ func (m *mysqlEngine) apply(ctx context.Context, s step) error {
 	return s.failed(err, mysql.HasNumber(err, mysql.LockTimeout), mysql.Denied(err))
 }
 
-func (m *mysqlEngine) script(_ context.Context, p *plan) (string, error) {
+func (m *mysqlEngine) script(p *plan) string {
 	script := "DELIMITER ;;\n" + mysql.Pinned[0] + ";;\n"
 	for _, s := range p.steps {
 		script += "\n" + strings.Join(s.statements, ";;\n") + ";;\n"
 	}
-	return script + "DELIMITER ;\n", nil
+	return script + "DELIMITER ;\n"
 }
 
 func (m *mysqlEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) (tables []poller.Table, _ error) {
-	cat, encoder := l.mysql, m.newEncoder(l.Database, out, "")
+	cat, encoder := l.mysql, mysql.NewEncoder(m.settings, l.Database, out, "")
 	if err := cat.checkRules(c, encoder); err != nil {
 		return tables, err
 	}
@@ -280,7 +280,7 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture
 	if findings, err = m.examineAccess(ctx, account, tables); err != nil {
 		return nil, err
 	}
-	encoder := m.newEncoder(l.Database, poller.Discard(), "")
+	encoder := mysql.NewEncoder(m.settings, l.Database, poller.Discard(), "")
 	var unreadable, grants []string
 	for _, listed := range tables {
 		table, name := l.mysql.tables[listed.ID], mysql.Identifier(listed.Name)
@@ -312,15 +312,12 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture
 				"Let the application change these rows itself and make the key RESTRICT, or take a snapshot after each cascade.")
 		}
 	}
-	if unreadable != nil {
-		finding := unreadableTables(m.settings, account, unreadable, grants)
-		finding.Fault = true // It also needs to see their columns.
-		findings = append(findings, finding)
+	if unreadable != nil { // It is a fault even without snapshots, since polls need to see their columns.
+		findings = append(findings, unreadableTables(true, account, unreadable, grants))
 	}
-	return append(findings, poller.Finding{
-		Check: "truncate-unseen", Problem: "TRUNCATE fires no trigger on MySQL and MariaDB, and nor does dropping or exchanging a partition, so those have no events",
-		Cure: "Use DELETE on captured tables, or take a snapshot afterwards.",
-	}), nil
+	findings.Advice("truncate-unseen", "TRUNCATE fires no trigger on MySQL and MariaDB, and nor does dropping or exchanging a partition, so those have no events",
+		"Use DELETE on captured tables, or take a snapshot afterwards.")
+	return findings, nil
 }
 
 func unorderedProblem(table settings.TableName) string {

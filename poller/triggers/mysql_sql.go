@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
 
@@ -14,7 +15,7 @@ var mysqlTables = []struct{ name, columns string }{
 	{"layouts", `token CHAR(8), layout CHAR(8), definition LONGBLOB NOT NULL, PRIMARY KEY (token, layout)`},
 }
 
-const mysqlOptions = `ENGINE = InnoDB CHARACTER SET ascii COMMENT = '` + mark + `'`
+const mysqlOptions = `ENGINE = InnoDB CHARACTER SET ascii COMMENT = '` + capture.Comment + `'`
 
 func (l mysqlLog) table(name string) string { return string(l) + "_" + name }
 
@@ -48,7 +49,7 @@ func (l mysqlLog) createProcedure() []string {
 		l.sql(`CREATE TRIGGER IF NOT EXISTS #relay AFTER INSERT ON #relay FOR EACH ROW INSERT INTO #changes (%s) VALUES (NEW.%s)`, changeColumns, strings.ReplaceAll(changeColumns, ", ", ", NEW.")),
 		l.sql(`CREATE PROCEDURE IF NOT EXISTS #record (table_token CHAR(8), table_layout CHAR(8), operation CHAR(1), old_text LONGBLOB, new_text LONGBLOB)
 MODIFIES SQL DATA SQL SECURITY INVOKER COMMENT '%s'
-INSERT INTO #changes (%s) VALUES (`+changeValues+`)`, mark, changeColumns, "table_token, table_layout, operation"),
+INSERT INTO #changes (%s) VALUES (`+changeValues+`)`, capture.Comment, changeColumns, "table_token, table_layout, operation"),
 	}
 }
 

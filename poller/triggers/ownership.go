@@ -32,11 +32,7 @@ func (s *Source) DropLog(ctx context.Context, recovering bool) error {
 
 // Teardown implements poller.Provisioner. The triggers go first, since writes fail while they have no log.
 func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.Checkpoint, _ bool) error {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return err
-	}
-	log, err := s.db.state(ctx)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return err
 	}

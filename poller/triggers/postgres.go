@@ -36,7 +36,7 @@ type postgresEngine struct {
 
 // NewPostgres contacts nothing.
 func NewPostgres(s *settings.Settings, connectors pg.Connectors) *Source {
-	return &Source{settings: s, db: &postgresEngine{
+	return &Source{settings: s, newEncoder: pg.NewEncoder, db: &postgresEngine{
 		settings: s, connectors: connectors, schema: postgresSchema(logName(s)),
 		main: pg.Session{Connect: connectors.Reader}, side: pg.Session{Connect: connectors.Reader}, admin: pg.Session{Connect: connectors.Admin},
 	}}

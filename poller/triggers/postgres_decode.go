@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
@@ -39,10 +38,6 @@ var errMalformedRow = &unreadableError{"its row does not have the columns that i
 
 func (c *checkpoint) onPostgres() pg.Captured {
 	return pg.Captured{Tables: c.tables, Hidden: c.Hidden, WholeRows: true}
-}
-
-func (p *postgresEngine) newEncoder(database string, out *poller.Output, from string) *envelope.Encoder {
-	return pg.NewEncoder(p.settings, database, out, from)
 }
 
 func (p *postgresEngine) describe(ctx context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error) {
@@ -139,7 +134,7 @@ func (p *postgresEngine) define(ctx context.Context, c *checkpoint, table state.
 		// The catalog may never have shown the name under which a rule hides the column.
 		name := l.columns[i].Name
 		if hidden := encoder.Strictest(c.Hidden[table.ID][number], envelope.Qualify(layout.Name, name), envelope.Qualify(table.TableName, name)); hidden != "" {
-			c.hide(table.ID, number, hidden)
+			capture.Hide(c.Hidden, table.ID, number, hidden)
 		}
 	}
 	for _, number := range c.Keys[table.ID] {

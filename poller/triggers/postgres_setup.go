@@ -12,7 +12,6 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // A binding lists the transactions that last wrote a table's triggers, so it shows one that was
@@ -36,7 +35,7 @@ func (p *postgresEngine) listOn(ctx context.Context, db *pg.Session) (*listing, 
 	l := &listing{continues: func(was, is string) bool {
 		return !slices.ContainsFunc(strings.Fields(is), func(xid string) bool { return !slices.Contains(strings.Fields(was), xid) })
 	}}
-	if err := db.Read(ctx, l, pg.Query(postgresListSQL, string(p.schema), mark)); err != nil {
+	if err := db.Read(ctx, l, pg.Query(postgresListSQL, string(p.schema), capture.Comment)); err != nil {
 		return nil, fmt.Errorf("listing the tables and their triggers: %w", err)
 	}
 	l.Index()
@@ -56,12 +55,10 @@ func (p *postgresEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 		return nil, err
 	}
 	if polled.Server != administered.Server {
-		return nil, errTwoDatabases
+		return nil, capture.ErrTwoDatabases
 	}
 	return p.listOn(ctx, &p.admin)
 }
-
-var errTwoDatabases = settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
 
 func (p *postgresEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error) {
 	catalog, err := pg.LoadCatalog(ctx, &p.main, "", capture.TableIDs(c.tables))
@@ -98,7 +95,7 @@ const schemaStatusSQL = `SELECT json_build_object('role', current_user, 'exists'
 FROM (SELECT) one LEFT JOIN pg_namespace n ON nspname = $1 LEFT JOIN pg_proc f ON pronamespace = n.oid AND proname = 'record'`
 
 func (p *postgresEngine) schemaStatus(ctx context.Context, schema postgresSchema) (status schemaStatus, err error) {
-	err = p.main.Read(ctx, &status, pg.Query(schemaStatusSQL, string(schema), mark, recordingVersion))
+	err = p.main.Read(ctx, &status, pg.Query(schemaStatusSQL, string(schema), capture.Comment, recordingVersion))
 	return status, err
 }
 
@@ -234,11 +231,11 @@ func (p *postgresEngine) apply(ctx context.Context, s step) error {
 	return s.failed(pg.WithoutValues(err), pg.HasState(err, pg.LockNotAvailable), pg.HasState(err, pg.InsufficientPrivilege))
 }
 
-func (p *postgresEngine) script(_ context.Context, planned *plan) (script string, _ error) {
+func (p *postgresEngine) script(planned *plan) (script string) {
 	for _, s := range planned.steps {
 		script += fmt.Sprintf("\nBEGIN;\n%s;\n%s;\nCOMMIT;\n", postgresLockTimeout, strings.Join(s.statements, ";\n"))
 	}
-	return script, nil
+	return script
 }
 
 const postgresExamineSQL = `SELECT json_build_object('role', current_user,
@@ -279,8 +276,8 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capt
 				"Take a snapshot after a crash, or make it logged.", "ALTER TABLE "+name+" SET LOGGED")
 		}
 	}
-	if unreadable != nil {
-		findings = append(findings, unreadableTables(p.settings, role, unreadable, grants))
+	if unreadable != nil { // The log needs no right on the tables, so it is a fault only if a first snapshot is wanted.
+		findings = append(findings, unreadableTables(p.settings.Snapshot == "initial", role, unreadable, grants))
 	}
 	if secured != nil {
 		findings.Fault(checkRowSecurity, fmt.Sprintf("row-level security would hide rows of %s from the database user %s", wording.ListSome(secured), role),

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 var postgresTables = []string{
 	`CREATE SCHEMA IF NOT EXISTS @`,
-	`COMMENT ON SCHEMA @ IS '` + mark + `'`,
+	`COMMENT ON SCHEMA @ IS '` + capture.Comment + `'`,
 	// A cache would give each session ids of its own, out of order.
 	`CREATE SEQUENCE IF NOT EXISTS @.ids MINVALUE -9223372036854775807 START 1 CACHE 1`,
 	`CREATE SEQUENCE IF NOT EXISTS @.echo MINVALUE -9223372036854775808 CYCLE`,

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
@@ -149,7 +150,7 @@ func (r *reader) inspect(ctx context.Context) error {
 		return err
 	}
 	if r.encoder == nil {
-		r.encoder = r.db.newEncoder(r.log.Database, r.out, r.start)
+		r.encoder = r.newEncoder(r.settings, r.log.Database, r.out, r.start)
 	}
 	changed := false
 	if r.log.Last >= r.position.batch || r.encoder.HasRules() && r.byID == nil {
@@ -172,10 +173,7 @@ func (r *reader) inspect(ctx context.Context) error {
 	return nil
 }
 
-func (r *reader) describe() {
-	described := r.encode()
-	r.checkpoints.Describe(described.Tables, described.Source)
-}
+func (r *reader) describe() { r.checkpoints.Describe(r.tables, capture.MarshalDetails(r.details)) }
 
 func (r *reader) publishBatch(ctx context.Context, b batch) error {
 	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
@@ -229,7 +227,7 @@ func (r *reader) publish(ctx context.Context, at logPosition) error {
 	if err != nil {
 		return r.excuse(t, err)
 	}
-	if t.admitNulls(c) {
+	if capture.AdmitNulls(&t.definition, c) {
 		if err := r.compile(ctx, t); err != nil {
 			return err
 		}
@@ -261,18 +259,6 @@ func (r *reader) compile(ctx context.Context, t *target) (err error) {
 	}
 	t.compiled, err = r.encoder.Compile(t.definition)
 	return err
-}
-
-// admitNulls keeps an event within its own schema: a change may be from before its column became NOT NULL.
-func (t *target) admitNulls(c *envelope.Change) (changed bool) {
-	for _, row := range [][]envelope.Value{c.Before, c.After} {
-		for i := range row {
-			if column := &t.definition.Columns[i]; row[i].Kind == envelope.Null && !column.Nullable {
-				column.Nullable, changed = true, true
-			}
-		}
-	}
-	return changed
 }
 
 // liftBarriers frees the tables whose older changes are all published.

@@ -41,7 +41,7 @@ type installer interface {
 	checkRights(ctx context.Context, p *plan) error
 	apply(ctx context.Context, s step) error
 	// script is a plan's steps as the database's own client takes them.
-	script(ctx context.Context, p *plan) (string, error)
+	script(p *plan) string
 }
 
 // step is statements that take at most one of the user's tables away from its writers, and only for a moment.
@@ -86,7 +86,7 @@ func (s *Source) plan(ctx context.Context, forDBA bool) (p *plan, err error) {
 	if p.listing, err = s.db.listAsAdmin(ctx); err != nil {
 		return nil, err
 	}
-	if p.wanted, err = p.want(s.settings, nil); err != nil {
+	if p.wanted, err = p.Choose(s.settings, nil, true); err != nil {
 		return nil, err
 	}
 	if err := p.CheckNames(p.wanted, p.Database); err != nil {
@@ -158,11 +158,7 @@ func (s *Source) checkContinuity(ctx context.Context, c *checkpoint, log *logSta
 
 // Check implements poller.Provisioner.
 func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return nil, err
-	}
-	log, err := s.db.state(ctx)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -231,11 +227,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 			return saved, fmt.Errorf("opening the trigger log as the user of ROWFERRY_SOURCE, for which `rowferry setup --print` shows the grants: %w", err)
 		}
 	}
-	l, err := s.db.list(ctx, nil)
-	if err != nil {
-		return saved, err
-	}
-	wanted, err := l.want(s.settings, nil)
+	l, wanted, err := s.listWanted(ctx, nil)
 	if err != nil {
 		return saved, err
 	}
@@ -252,7 +244,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 		c.start(log, epoch, s.settings)
 	}
 	c.tables = captured(wanted, c.tables, log)
-	if _, err := s.db.describe(ctx, c, s.db.newEncoder(log.Database, poller.Discard(), "")); err != nil {
+	if _, err := s.db.describe(ctx, c, s.newEncoder(s.settings, log.Database, poller.Discard(), "")); err != nil {
 		return saved, err
 	}
 	return c.encode(), nil
@@ -300,6 +292,5 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	if p.steps == nil {
 		return heading + "-- The log and the triggers are ready.\n", nil
 	}
-	script, err := s.db.script(ctx, p)
-	return heading + script, err
+	return heading + s.db.script(p), nil
 }

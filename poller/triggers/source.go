@@ -20,15 +20,13 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// mark is the comment on what Setup makes. No pipeline captures a table that bears it.
-const mark = "Made by rowferry, whose teardown command drops it."
-
 // Source is one pipeline's triggers and log. It is a poller.Source and a snapshot.Source.
 type Source struct {
-	settings *settings.Settings
-	db       engine
-	reader   *reader // set by Start
-	attempt  attempt
+	settings   *settings.Settings
+	db         engine
+	newEncoder func(s *settings.Settings, database string, out *poller.Output, from string) *envelope.Encoder
+	reader     *reader // set by Start
+	attempt    attempt
 }
 
 // engine is a kind of database.
@@ -47,7 +45,6 @@ type engine interface {
 
 // decoder knows the captured tables' columns.
 type decoder interface {
-	newEncoder(database string, out *poller.Output, from string) *envelope.Encoder
 	// describe reads the tables' definitions, checks the column rules, and notes in c what must be remembered of them.
 	describe(ctx context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error)
 	// split fills in a change's rows and details. It returns a name for the columns that they
@@ -110,11 +107,7 @@ func (s *Source) Pause(ctx context.Context, window uint64, _ bool) (snapshot.Ope
 
 // CheckSnapshot implements snapshot.Source.
 func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, table state.Table, where string) error {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return err
-	}
-	log, err := s.db.state(ctx)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -22,14 +23,18 @@ type listing struct {
 	mysql *mysqlCatalog
 }
 
-func (l *listing) want(s *settings.Settings, former []state.Table) (capture.Wanted, error) {
-	return l.Choose(s, former, true)
+// listWanted is the poller's view of the tables, and those of them that the settings name.
+func (s *Source) listWanted(ctx context.Context, captured []state.Table) (l *listing, wanted capture.Wanted, err error) {
+	if l, err = s.db.list(ctx, captured); err == nil {
+		wanted, err = l.Choose(s.settings, nil, true)
+	}
+	return l, wanted, err
 }
 
 // reconcile brings the captured tables up to date with the database. A table whose triggers
 // were out of force is a gap. One that is wanted and has its triggers is taken in.
 func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, warn func(string)) error {
-	wanted, err := l.want(s, c.tables)
+	wanted, err := l.Choose(s, c.tables, true)
 	if err != nil {
 		return err
 	}

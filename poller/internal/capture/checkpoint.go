@@ -40,10 +40,10 @@ func ParseCheckpoint(saved state.Checkpoint, log string, parsePosition func(stri
 	return nil
 }
 
-// NewCheckpoint is the reverse of ParseCheckpoint.
-func NewCheckpoint(position string, tables []state.Table, details any) state.Checkpoint {
+// MarshalDetails gives the Source of a checkpoint.
+func MarshalDetails(details any) json.RawMessage {
 	source, _ := json.Marshal(details) // They hold only text and numbers.
-	return state.Checkpoint{Position: position, Tables: tables, Source: source}
+	return source
 }
 
 // IndexOf returns -1 if no table has the ID.
@@ -58,3 +58,14 @@ func TableIDs(tables []state.Table) (ids []string) {
 	}
 	return ids
 }
+
+// Hide notes the name under which a rule hides a column.
+func Hide(hidden envelope.Hidden, table string, column int, name string) {
+	if hidden[table] == nil {
+		hidden[table] = map[int]string{}
+	}
+	hidden[table][column] = name
+}
+
+// Comment starts the comment on what Setup makes in a database, by which Teardown knows it. It is a stored format.
+const Comment = "Made by rowferry, whose teardown command drops it."

@@ -2,14 +2,9 @@ package capture
 
 import (
 	"context"
-	"errors"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/shared/settings"
 )
-
-// ErrChanged says that a schema change overtook a query.
-var ErrChanged = errors.New("the table's definition changed while it was read")
 
 // Texts copies the values of a row.
 func Texts(values [][]byte) []string {
@@ -62,9 +57,4 @@ func (p *Pager) Read(ctx context.Context, r state.Range, limit int, published fu
 		err = p.CheckOrder(ctx)
 	}
 	return reached, err
-}
-
-// InvalidCondition is the error for a snapshot's condition that the server refuses, with a sentence of its own.
-func InvalidCondition(table state.Table, refusal string) error {
-	return settings.Errorf("the condition is not a valid one for %s: %s Write what would follow WHERE, such as id > 100", table, refusal)
 }

@@ -23,11 +23,8 @@ import (
 type chunkedTable struct {
 	*Table
 	capture.Pager
-	source   Snapshots
-	settings *settings.Settings
-	db       *Session
-	database string
-	catalog  *Catalog
+	source Snapshots
+	db     *Session
 
 	// columns are those whose values events show, and then any others of the key. The user may have no right on the rest.
 	columns []selected
@@ -63,33 +60,35 @@ type Snapshots struct {
 
 // describe connects, waits for a replica to reach floor, and finds out how the table is to be read.
 func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, out *poller.Output) (_ *chunkedTable, err error) {
-	t := &chunkedTable{source: s, settings: s.Settings, db: &Session{Connect: s.Connect}}
+	t := &chunkedTable{source: s, db: &Session{Connect: s.Connect}}
 	defer func() {
 		if err != nil {
 			t.Close()
 		}
 	}()
-	if t.database, err = AwaitReplay(ctx, s.Server, t.db, floor, PausePatience); err != nil {
+	database, err := awaitReplay(ctx, s.Server, t.db, floor, PausePatience)
+	if err != nil {
 		return nil, err
 	}
 	if err := t.db.LoadCharset(ctx); err != nil {
 		return nil, err
 	}
-	if t.catalog, err = LoadCatalog(ctx, t.db, s.Publication, []string{table.ID}); err != nil {
+	cat, err := LoadCatalog(ctx, t.db, s.Publication, []string{table.ID})
+	if err != nil {
 		return nil, err
 	}
-	if t.Table = t.catalog.Table(table.ID); t.Table == nil {
+	if t.Table = cat.Table(table.ID); t.Table == nil {
 		return nil, fmt.Errorf("the table %s no longer exists", table)
 	}
-	t.encoder = NewEncoder(s.Settings, t.database, out, "")
-	definition := s.DefinePresent(s.Settings, t.catalog, t.Table)
+	t.encoder = NewEncoder(s.Settings, database, out, "")
+	definition := s.definePresent(s.Settings, cat, t.Table)
 	if t.table, err = t.encoder.Compile(definition); err != nil {
 		return nil, err
 	}
 	t.change = envelope.Change{Op: envelope.Read, After: make([]envelope.Value, len(definition.Columns))}
 	for place, column := range definition.Columns {
 		if t.table.Reads(place) {
-			t.include(selected{column.Name, column.Number, t.catalog.BaseType(t.Columns[column.Number-1].TypeID)})
+			t.include(selected{column.Name, column.Number, cat.BaseType(t.Columns[column.Number-1].TypeID)})
 			t.places = append(t.places, place)
 		}
 	}
@@ -102,7 +101,7 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 	var names []string
 	for _, number := range index.Columns {
 		column := t.Columns[number-1]
-		t.key = append(t.key, t.include(selected{column.Name, number, t.catalog.BaseType(column.TypeID)}))
+		t.key = append(t.key, t.include(selected{column.Name, number, cat.BaseType(column.TypeID)}))
 		names = append(names, column.Name)
 	}
 	t.Hidden = t.encoder.FirstHidden(t.table, &definition, names)
@@ -270,7 +269,7 @@ func (t *chunkedTable) limits() Statement {
 		set_config('max_parallel_workers_per_gather', '0', true),
 		set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), nullif($4, '')), true)
 		FROM pg_settings WHERE name = 'statement_timeout'`,
-		Milliseconds(t.settings.SnapshotLockTimeout), Milliseconds(t.settings.SnapshotStatementTimeout), strconv.FormatBool(t.byBlock),
+		Milliseconds(t.source.Settings.SnapshotLockTimeout), Milliseconds(t.source.Settings.SnapshotStatementTimeout), strconv.FormatBool(t.byBlock),
 		strings.Join(slices.DeleteFunc(slices.Clone(t.schemas), func(schema string) bool { return schema == "pg_catalog" }), ", "))
 }
 

@@ -71,8 +71,8 @@ func (c Captured) Define(s *settings.Settings, cat *Catalog, id string, l Layout
 	return d
 }
 
-// DefinePresent describes a table as the log would now.
-func (c Captured) DefinePresent(s *settings.Settings, cat *Catalog, table *Table) envelope.Definition {
+// definePresent describes a table as the log would now.
+func (c Captured) definePresent(s *settings.Settings, cat *Catalog, table *Table) envelope.Definition {
 	l := table.layout()
 	return c.Define(s, cat, table.ID, l, Trace(l, table, c.Hidden[table.ID]))
 }
@@ -124,7 +124,7 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 	}
 	var names []settings.TableName
 	for _, table := range cat.Tables {
-		definition := c.DefinePresent(s, cat, table)
+		definition := c.definePresent(s, cat, table)
 		compiled, err := encoder.Compile(definition)
 		if err = cmp.Or(err, checkName(table.String())); err != nil {
 			return tables, err

@@ -34,7 +34,7 @@ func Unreadable(ctx context.Context, db *Session, s *settings.Settings, role, pu
 		if key := table.chunkKey(); key != nil {
 			needed = slices.Clone(key.Columns)
 		}
-		definition := Captured{WholeRows: true}.DefinePresent(s, cat, table)
+		definition := Captured{WholeRows: true}.definePresent(s, cat, table)
 		compiled, err := encoder.Compile(definition) // Another check reports a setting that does not apply.
 		for i, column := range definition.Columns {
 			if err != nil || compiled.Reads(i) {

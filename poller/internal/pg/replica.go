@@ -50,9 +50,9 @@ const replaySQL = `SELECT json_build_object('standby', pg_is_in_recovery(), 'rep
 	'database', current_database(), 'database_id', (SELECT oid FROM pg_database WHERE datname = current_database()),
 	'timeline', CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_flush_lsn()), 8) END)`
 
-// AwaitReplay makes sure that db is the captured database, or a replica of it that has
+// awaitReplay makes sure that db is the captured database, or a replica of it that has
 // reached floor. It returns the database's name.
-func AwaitReplay(ctx context.Context, captured capture.Identity, db *Session, floor LSN, patience time.Duration) (string, error) {
+func awaitReplay(ctx context.Context, captured capture.Identity, db *Session, floor LSN, patience time.Duration) (string, error) {
 	var server struct {
 		capture.Identity
 		Standby  bool
@@ -108,6 +108,6 @@ func AwaitReplica(ctx context.Context, captured capture.Identity, s *settings.Se
 	// The floor stands still meanwhile, so a replica that lags by less than a window gets there.
 	ctx, cancel := context.WithTimeoutCause(ctx, s.SnapshotWindow+time.Second, errors.New("the replica in ROWFERRY_SNAPSHOT_SOURCE did not answer"))
 	defer cancel()
-	_, err := AwaitReplay(ctx, captured, replica, floor, s.SnapshotWindow)
+	_, err := awaitReplay(ctx, captured, replica, floor, s.SnapshotWindow)
 	return err
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -145,7 +146,7 @@ func (s *Session) Open(ctx context.Context) error {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, readBytes), w)
 	}
 	if s.Conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
-		return interruption(ctx, fmt.Errorf("cannot connect to the database; check its URL, and that it can be reached from here: %w", err))
+		return capture.Interruption(ctx, fmt.Errorf("cannot connect to the database; check its URL, and that it can be reached from here: %w", err))
 	}
 	s.Charset = charsetNamed(s.Conn.ParameterStatus("server_encoding"))
 	version := s.Conn.ParameterStatus("server_version")
@@ -200,7 +201,7 @@ func (s *Session) Run(ctx context.Context, visit func(index int, rows *pgconn.Re
 	} else if err != nil && s.Conn.Exec(ctx, "ROLLBACK").Close() != nil {
 		s.Close()
 	}
-	return interruption(ctx, err)
+	return capture.Interruption(ctx, err)
 }
 
 // Values returns the present row of a result of Run, in UTF-8.
@@ -275,17 +276,6 @@ func (s *Session) Close() {
 	case <-ctx.Done():
 	}
 	s.Conn = nil
-}
-
-// interruption replaces an error that the end of ctx provoked with the reason for that end.
-func interruption(ctx context.Context, err error) error {
-	if deadline, ok := ctx.Deadline(); err != nil && ok && !time.Now().Before(deadline) {
-		<-ctx.Done() // A socket may notice the deadline a moment before the context does.
-	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
 }
 
 // HasState reports whether the server answered with one of these SQL states.

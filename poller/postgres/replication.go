@@ -2,10 +2,9 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
 
+	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
@@ -27,33 +26,27 @@ func replicating(connect Connector) Connector {
 	}
 }
 
-// replicationCommand returns the command's row, if it has one.
-func (s *Source) replicationCommand(ctx context.Context, command string) ([]string, error) {
-	if err := s.replication.Open(ctx); err != nil {
-		return nil, err
-	}
-	results, err := s.replication.Conn.Exec(ctx, command).ReadAll()
-	if err != nil || len(results) == 0 || len(results[0].Rows) == 0 {
-		return nil, errors.Join(err, context.Cause(ctx))
-	}
-	return capture.Texts(results[0].Rows[0]), nil
-}
-
 // replayedTimeline is a standby's, which its SQL functions tell only some time after a switch.
 func (s *Source) replayedTimeline(ctx context.Context) (string, error) {
-	row, err := s.replicationCommand(ctx, "IDENTIFY_SYSTEM")
-	if err != nil {
-		return "", fmt.Errorf("reading from a standby needs a replication connection to it as well: %w", err)
+	var system pglogrepl.IdentifySystemResult
+	err := s.replication.Open(ctx)
+	if err == nil {
+		system, err = pglogrepl.IdentifySystem(ctx, s.replication.Conn)
 	}
-	number, err := strconv.ParseUint(row[1], 10, 32)
-	return fmt.Sprintf("%08X", number), err
+	if err != nil {
+		return "", fmt.Errorf("reading from a standby needs a replication connection to it as well: %w", capture.Interruption(ctx, err))
+	}
+	return fmt.Sprintf("%08X", system.Timeline), nil
 }
 
 // enableFailover is for a slot that was adopted, or made before an upgrade to Postgres 17.
 func (s *Source) enableFailover(ctx context.Context) error {
-	_, err := s.replicationCommand(ctx, fmt.Sprintf("ALTER_REPLICATION_SLOT %s (FAILOVER true)", pg.Identifier(s.settings.SlotName)))
+	err := s.replication.Open(ctx)
+	if err == nil {
+		err = s.replication.Conn.Exec(ctx, fmt.Sprintf("ALTER_REPLICATION_SLOT %s (FAILOVER true)", pg.Identifier(s.settings.SlotName))).Close()
+	}
 	if err != nil && !pg.HasState(err, refusedForGood...) { // Doctor goes on saying that it is no failover slot.
-		return fmt.Errorf("making %s a failover slot: %w", s.settings.SlotName, err)
+		return fmt.Errorf("making %s a failover slot: %w", s.settings.SlotName, capture.Interruption(ctx, err))
 	}
 	return nil
 }

@@ -8,7 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pglogrepl"
+
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
@@ -58,14 +61,17 @@ func (s *Source) findFork(ctx context.Context, earlier, present string) (fork pg
 		failure.NeedsPerson = true
 		return 0, failure
 	}
-	row, err := s.replicationCommand(ctx, fmt.Sprintf("TIMELINE_HISTORY %d", to))
+	var history pglogrepl.TimelineHistoryResult
+	if err = s.replication.Open(ctx); err == nil {
+		history, err = pglogrepl.TimelineHistory(ctx, s.replication.Conn, int32(to))
+	}
 	if pg.HasState(err, refusedForGood...) {
 		return 0, gap(fmt.Sprintf("and only a replication connection, which no pooler passes on, can tell where they part (%v). One poll directly on the server may settle that", err))
 	}
 	if err != nil {
-		return 0, fmt.Errorf("reading the server's timeline history: %w", err)
+		return 0, fmt.Errorf("reading the server's timeline history: %w", capture.Interruption(ctx, err))
 	}
-	for line := range strings.Lines(row[1]) {
+	for line := range strings.Lines(string(history.Content)) {
 		fields := strings.SplitN(strings.TrimSpace(line), "\t", 3)
 		if len(fields) < 3 {
 			continue

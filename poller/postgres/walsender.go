@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
@@ -49,27 +51,14 @@ func (w *walSender) start(ctx context.Context, copyName, publication string, fro
 	if err != nil {
 		return err
 	}
-	w.Conn.Frontend().Send(&pgproto3.Query{String: fmt.Sprintf(`START_REPLICATION SLOT "%s" LOGICAL %s (proto_version '1', publication_names '%s')`,
-		copyName, from, strings.ReplaceAll(pg.Identifier(publication), "'", "''"))})
-	if err := w.Conn.Frontend().Flush(); err != nil {
-		return err
-	}
-	for {
-		switch message, err := w.Conn.ReceiveMessage(ctx); message := message.(type) {
-		case nil:
-			return err
-		case *pgproto3.ErrorResponse:
-			return pgconn.ErrorResponseToPgError(message)
-		case *pgproto3.CopyBothResponse:
-			return nil
-		}
-	}
+	return pglogrepl.StartReplication(ctx, w.Conn, pg.Identifier(copyName), pglogrepl.LSN(from), pglogrepl.StartReplicationOptions{
+		PluginArgs: []string{"proto_version '1'", "publication_names '" + strings.ReplaceAll(pg.Identifier(publication), "'", "''") + "'"},
+	})
 }
 
 // next returns one of pgoutput's messages, valid until the next call, or nil after a keepalive.
 // It waits until the connection's read deadline, which costs less than a context for each message.
 func (w *walSender) next() (at pg.LSN, data []byte, _ error) {
-	const dataHeader, keepaliveSize = 25, 18
 	message, err := w.Conn.ReceiveMessage(context.Background())
 	switch message := message.(type) {
 	case *pgproto3.ErrorResponse:
@@ -77,15 +66,17 @@ func (w *walSender) next() (at pg.LSN, data []byte, _ error) {
 	case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 		return 0, nil, errSenderEnded
 	case *pgproto3.CopyData:
-		switch body := message.Data; {
-		case len(body) >= dataHeader && body[0] == 'w':
-			return pg.LSN(binary.BigEndian.Uint64(body[1:])), body[dataHeader:], nil
-		case len(body) < keepaliveSize || body[0] != 'k':
+		if body, ok := bytes.CutPrefix(message.Data, []byte{pglogrepl.XLogDataByteID}); ok {
+			frame, err := pglogrepl.ParseXLogData(body)
+			return pg.LSN(frame.WALStart), frame.WALData, err
+		}
+		body, ok := bytes.CutPrefix(message.Data, []byte{pglogrepl.PrimaryKeepaliveMessageByteID})
+		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(body)
+		if !ok || err != nil {
 			return 0, nil, errMalformed
-		default:
-			if w.sent = pg.LSN(binary.BigEndian.Uint64(body[1:])); body[keepaliveSize-1] != 0 {
-				return 0, nil, w.answer()
-			}
+		}
+		if w.sent = pg.LSN(keepalive.ServerWALEnd); keepalive.ReplyRequested {
+			return 0, nil, w.answer()
 		}
 	}
 	return 0, nil, err
@@ -100,11 +91,11 @@ func (w *walSender) keepAlive() error {
 }
 
 // answer reports the WAL as received, for which a server that shuts down waits, and never as
-// flushed: that would let this connection count as a synchronous standby.
+// flushed: that would let this connection count as a synchronous standby, as pglogrepl's own update would.
 func (w *walSender) answer() error {
 	w.answered = time.Now()
 	reply := make([]byte, 34)
-	reply[0] = 'r'
+	reply[0] = pglogrepl.StandbyStatusUpdateByteID
 	binary.BigEndian.PutUint64(reply[1:], uint64(w.sent))
 	w.Conn.Frontend().Send(&pgproto3.CopyData{Data: reply})
 	return w.Conn.Frontend().Flush()

@@ -3,6 +3,7 @@ package sqlserver
 import (
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/envelope"
@@ -25,7 +26,7 @@ func (c *checkpoint) compile(s *settings.Settings, encoder *envelope.Encoder, t 
 	}
 	modes := values.Modes{Decimal: s.DecimalHandlingMode, Time: s.TimePrecisionMode, Binary: s.BinaryHandlingMode, Placeholder: s.UnavailableValuePlaceholder}
 	l, d := &layout{}, envelope.Definition{Name: name, Aliases: []settings.TableName{t.TableName}}
-	slices.SortFunc(captured, func(a, b column) int { return a.ordinal - b.ordinal })
+	sort.Slice(captured, func(i, j int) bool { return captured[i].ordinal < captured[j].ordinal })
 	for rank, col := range captured {
 		col.ordinal = rank + 1 // The update mask has no holes, and the listed ordinals may.
 		defined := envelope.Column{Name: col.name, Logged: true, Nullable: true, Aliases: []string{envelope.Qualify(t.TableName, col.name)}}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
@@ -177,7 +178,7 @@ func (c *mysqlCatalog) listing() *listing {
 			l.outdated[id] = fmt.Sprintf("the triggers on %s %s", c.name(table.Name), difference)
 		}
 	}
-	slices.SortFunc(l.Tables, func(a, b capture.Listed) int { return strings.Compare(a.Name, b.Name) })
+	sort.Slice(l.Tables, func(i, j int) bool { return l.Tables[i].Name < l.Tables[j].Name })
 	l.Index()
 	return l
 }

@@ -53,6 +53,12 @@ func (st *status) isBelow(table *capture.Listed, ancestor string) bool {
 	return table != nil
 }
 
+// publishes reports whether the publication has a table, by itself or through one above it.
+func (st *status) publishes(id string) bool {
+	table := st.ByID[id]
+	return table != nil && (table.Published || st.publishes(table.Parent))
+}
+
 // needsDividing reports whether a table is to be published by partition.
 func (st *status) needsDividing(table *capture.Listed) bool {
 	if !table.Keyless || st.Publication != nil && !st.Publication.ViaRoot {

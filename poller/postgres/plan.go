@@ -106,7 +106,7 @@ func (p *plan) checkAddition(added *capture.Listed) error {
 	case table.Unlogged:
 		return fmt.Errorf("the table %s is unlogged, so its changes are in no log: run ALTER TABLE %s SET LOGGED, or put it in ROWFERRY_TABLES_EXCLUDE", added, pg.TableIdentifier(added.TableName))
 	case len(table.Unidentified) > 0 && !added.Published && !p.divided(added):
-		return errors.New(table.IdentityProblem())
+		return errors.New(table.IdentityProblem(table.Unidentified))
 	case unpublishedIdentity && (p.version >= 18 || table.Identity[0] != pg.IdentityFull):
 		return fmt.Errorf("the replica identity of %s has a generated column, which the log leaves out: give it one without, by ALTER TABLE %s REPLICA IDENTITY USING INDEX", added, pg.TableIdentifier(added.TableName))
 	case table.Partitioned && p.Publication != nil && !p.Publication.ViaRoot:
@@ -223,7 +223,7 @@ func (s *Source) checkContinuity(ctx context.Context, c checkpoint) error {
 func (s *Source) checkEvents(ctx context.Context, p *plan, c *checkpoint, out *poller.Output) ([]poller.Table, error) {
 	c.tables = p.captured(c.tables)
 	for _, table := range p.catalog.Tables {
-		table.Warn(out.Warn)
+		table.Warn(out.Warn, p.publishes)
 		if table.Partitioned {
 			out.Warn(fmt.Sprintf("Postgres logs nothing when one partition of %s is attached, detached, truncated or dropped: take a snapshot after doing so", table.TableName))
 		}

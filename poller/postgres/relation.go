@@ -73,7 +73,7 @@ func (rs *relations) load(ctx context.Context, db *pg.Session) (err error) {
 		return err
 	}
 	for _, table := range rs.catalog.Tables {
-		table.Warn(rs.out.Warn)
+		table.Warn(rs.out.Warn, rs.status.publishes)
 	}
 	rs.fresh = true
 	rs.describe()

@@ -66,8 +66,8 @@ func (p *postgresEngine) checkEvents(ctx context.Context, c *checkpoint, l *list
 		return nil, err
 	}
 	for _, table := range catalog.Tables {
-		table.Unidentified, table.OddPartitions = nil, nil // Triggers need no replica identity.
-		table.Warn(out.Warn)
+		table.OddPartitions = nil // Triggers need no replica identity.
+		table.Warn(out.Warn, func(string) bool { return false })
 		for i, column := range table.Columns {
 			if !column.Dropped && !table.Publishes(&table.Columns[i]) {
 				out.Warn(fmt.Sprintf("events leave out the generated column %s, as they do from the database's own log", envelope.Qualify(table.TableName, column.Name)))

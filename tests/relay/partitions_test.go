@@ -42,7 +42,7 @@ func cure(p *harness.Pipeline, db *testbed.Database, check string) {
 func TestANewPartitionWithoutAnIdentityTakesTheApplicationsWrites(t *testing.T) {
 	p, db := partitioned(t)
 	db.Exec(t, thirdPartition+"INSERT INTO log VALUES (1, 'a'), (2, 'b'), (3, 'c'); UPDATE log SET v = upper(v)")
-	if o := p.Must("poll"); !o.Warns("not published yet: public.log_3") {
+	if o := p.Must("poll"); !o.Warns("not published yet: public.log_3") || o.Warns("refuses the application's UPDATE") {
 		t.Fatal(o.Warnings)
 	}
 	expectRows(p, `c log {"n":1,"v":"a"}`, `c log {"n":2,"v":"b"}`, `u log {"n":1,"v":"a"} {"n":1,"v":"A"}`, `u log {"n":2,"v":"b"} {"n":2,"v":"B"}`)
@@ -60,6 +60,14 @@ func TestANewPartitionWithoutAnIdentityTakesTheApplicationsWrites(t *testing.T) 
 	}
 	if len(versions) != 1 {
 		t.Errorf("the partitions' events differ in shape: %v", versions)
+	}
+}
+
+func TestAPublishedPartitionThatLosesItsIdentityIsWarnedOf(t *testing.T) {
+	p, db := partitioned(t)
+	db.Exec(t, thirdPartition+"ALTER TABLE log_2 REPLICA IDENTITY NOTHING; INSERT INTO log VALUES (1, 'a')")
+	if o := p.Must("poll"); !o.Warns("public.log_2 has no replica identity, so Postgres refuses") {
+		t.Fatal(o.Warnings)
 	}
 }
 

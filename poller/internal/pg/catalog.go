@@ -180,10 +180,17 @@ func (t *Table) From() string {
 	return "ONLY " + TableIdentifier(t.TableName)
 }
 
-// Warn reports what makes the table's events poorer than a user would expect.
-func (t *Table) Warn(warn func(string)) {
-	if len(t.Unidentified) > 0 {
-		warn(t.IdentityProblem())
+// Warn reports what makes the table's events poorer than a user would expect. Postgres refuses
+// no write for want of a replica identity, unless published holds for that table or partition.
+func (t *Table) Warn(warn func(string), published func(id string) bool) {
+	var refusing []string
+	for i, id := range t.UnidentifiedIDs {
+		if published(id) {
+			refusing = append(refusing, t.Unidentified[i])
+		}
+	}
+	if refusing != nil {
+		warn(t.IdentityProblem(refusing))
 	}
 	if len(t.OddPartitions) > 0 {
 		warn(fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s. Give each the same, with ALTER TABLE", t.TableName, wording.ListSome(t.OddPartitions)))
@@ -193,9 +200,9 @@ func (t *Table) Warn(warn func(string)) {
 	}
 }
 
-// IdentityProblem is the error for a table with Unidentified.
-func (t *Table) IdentityProblem() string {
+// IdentityProblem is the error for some of its Unidentified.
+func (t *Table) IdentityProblem(names []string) string {
 	return fmt.Sprintf("%s has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published: "+
 		"add a primary key that is not deferrable, or run ALTER TABLE %s REPLICA IDENTITY FULL (or USING INDEX), or put %s in ROWFERRY_TABLES_EXCLUDE",
-		wording.ListSome(t.Unidentified), t.Unidentified[0], t.TableName)
+		wording.ListSome(names), names[0], t.TableName)
 }

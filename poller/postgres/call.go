@@ -71,11 +71,11 @@ func (r *reader) callOnce(ctx context.Context) error {
 	if r.peeking {
 		c.slot = r.Slot
 	}
-	return r.conclude(ctx, c, r.whileBusy(ctx, func() error { return c.run(ctx, r.decoder) }))
+	return r.finishCall(ctx, c, r.whileBusy(ctx, func() error { return c.run(ctx, r.decoder) }))
 }
 
-// conclude takes in a call that has ended with err.
-func (r *reader) conclude(ctx context.Context, c *call, err error) error {
+// finishCall takes in a call that has ended with err.
+func (r *reader) finishCall(ctx context.Context, c *call, err error) error {
 	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
 	if r.received += c.rows; err == nil {
 		err = r.decoder.finish(ctx)

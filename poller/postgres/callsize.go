@@ -34,7 +34,7 @@ type callSize struct {
 }
 
 // newCallSize starts lower if the last run took only so many rows of its last call.
-func newCallSize(ctx context.Context, pace int) *callSize {
+func newCallSize(ctx context.Context, lastRunRows int) *callSize {
 	left := pg.TimeLeft(ctx)
 	seconds := max(left.Seconds(), 0.1)
 	s := &callSize{
@@ -42,8 +42,8 @@ func newCallSize(ctx context.Context, pace int) *callSize {
 		firstSpan: pg.LSN(min(seconds*firstSpanPerSecond, mostSpan)),
 		target:    min(left/callsPerRun, longestCall),
 	}
-	if pace > 0 {
-		s.firstRows = min(s.firstRows, 2*pace)
+	if lastRunRows > 0 {
+		s.firstRows = min(s.firstRows, 2*lastRunRows)
 		s.firstSpan = min(s.firstSpan, max(s.firstSpan/mostGrowth/mostGrowth, pg.LSN(s.firstRows)*bytesPerRow))
 	}
 	s.rows, s.span = s.firstRows, s.firstSpan

@@ -9,7 +9,7 @@ import (
 // Connector returns a new configuration for each connection, so that a token can be fresh.
 type Connector = pg.Connector
 
-// Connectors are the ways into the database: Reader reads the log, Admin changes the
+// Connectors make the connections: Reader reads the log, Admin changes the
 // publication, and Snapshot reads tables, perhaps on a replica.
 type Connectors = pg.Connectors
 

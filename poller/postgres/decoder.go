@@ -12,12 +12,12 @@ import (
 )
 
 // decoder turns pgoutput's messages into events, in two stages. accept numbers each change
-// and finds its table; apply publishes it. Between them, messages may be held back in order,
+// and finds its table; apply publishes it. Between them, messages may be queued in order,
 // while large values are read again.
 type decoder struct {
 	*reader
 	relations relations
-	held      heldMessages
+	queued    queuedMessages
 	message   message
 
 	// The transaction that accept has reached.
@@ -45,7 +45,7 @@ type step struct {
 
 func newDecoder(r *reader) *decoder {
 	d := &decoder{reader: r, relations: relations{reader: r, known: map[uint32]*relation{}}}
-	d.message.charset, d.held.message.charset = r.main.Charset, r.main.Charset
+	d.message.charset, d.queued.message.charset = r.main.Charset, r.main.Charset
 	d.change.Details = make([][]byte, pg.DetailCount)
 	return d
 }
@@ -76,8 +76,8 @@ func (d *decoder) accept(ctx context.Context, at pg.LSN, data []byte) error {
 		return d.acceptTruncate(ctx, at)
 	case beginMessage:
 		t.commit, t.xid, t.index, t.behind = m.lsn, m.xid, 0, m.lsn < d.position.lsn
-		if d.feed != nil {
-			d.feed.recent = append(d.feed.recent, t.xid)
+		if d.stream != nil {
+			d.stream.recent = append(d.stream.recent, t.xid)
 		} else if slices.Contains(d.status.Running, t.xid) && !slices.Contains(d.Unseen, t.xid) {
 			d.Unseen = append(d.Unseen, t.xid)
 			d.describe()
@@ -101,10 +101,10 @@ func (d *decoder) accept(ctx context.Context, at pg.LSN, data []byte) error {
 			missing = next.relation.missing(m.new)
 		}
 	}
-	if missing == nil && len(d.held.steps) == 0 {
+	if missing == nil && len(d.queued.steps) == 0 {
 		return d.apply(ctx, next, m)
 	}
-	return d.hold(ctx, next, data, missing)
+	return d.enqueue(ctx, next, data, missing)
 }
 
 // published reports whether an earlier run published this change of the accepted transaction.
@@ -127,8 +127,8 @@ func (d *decoder) acceptRelation(ctx context.Context, data []byte) error {
 		}
 	}
 	d.relations.known[id] = &relation{id: strconv.FormatUint(uint64(id), 10), Layout: described, message: string(data)}
-	if d.feed != nil && d.accepted.commit >= d.status.Flushed {
-		return d.vouch(ctx, d.relations.known[id], d.accepted.xid)
+	if d.stream != nil && d.accepted.commit >= d.status.Flushed {
+		return d.checkRelation(ctx, d.relations.known[id], d.accepted.xid)
 	}
 	return nil
 }
@@ -177,7 +177,7 @@ func (d *decoder) apply(ctx context.Context, s step, m *message) error {
 		d.position = logPosition{d.position.epoch, m.lsn, 0}
 		return nil
 	}
-	if err := d.claim(ctx, d.applied.commit); err != nil {
+	if err := d.raiseHighWater(ctx, d.applied.commit); err != nil {
 		return err
 	}
 	d.locate(s.lsn, s.index)

@@ -15,8 +15,8 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// examination is one run of doctor.
-type examination struct {
+// diagnosis is one run of doctor.
+type diagnosis struct {
 	*Source
 	*plan
 	capture.Findings
@@ -24,124 +24,124 @@ type examination struct {
 
 // Diagnose implements poller.Inspector. It asks as the polling user, whose view is the one that counts.
 func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller.Finding, error) {
-	p, err := s.survey(ctx, &s.main, saved)
+	p, err := s.draftPlan(ctx, &s.main, saved)
 	if err != nil {
 		return nil, err
 	}
-	e := &examination{Source: s, plan: p}
-	for _, examine := range []func(context.Context) error{e.access, e.tables, e.log, e.server, e.failover} {
+	d := &diagnosis{Source: s, plan: p}
+	for _, examine := range []func(context.Context) error{d.access, d.tables, d.log, d.server, d.failover} {
 		if err := examine(ctx); err != nil {
-			return e.Findings, err
+			return d.Findings, err
 		}
 	}
-	return e.Findings, nil
+	return d.Findings, nil
 }
 
 // CheckEvents implements poller.Inspector.
 func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]poller.Table, error) {
-	p, err := s.survey(ctx, &s.main, saved)
+	p, err := s.draftPlan(ctx, &s.main, saved)
 	if err != nil || len(p.wanted.Tables) == 0 {
 		return nil, err
 	}
 	return s.checkEvents(ctx, p, p.saved, poller.Discard())
 }
 
-func (e *examination) access(ctx context.Context) error {
-	r, err := e.readiness(ctx, &e.main, e.plan)
+func (d *diagnosis) access(ctx context.Context) error {
+	r, err := d.readiness(ctx, &d.main, d.plan)
 	if err != nil {
 		return err
 	}
 	if r.WALLevel != "logical" {
-		finding := e.Fault("wal-level", fmt.Sprintf("wal_level is %s, and must be logical", r.WALLevel), "First "+r.walLevelCure()+". Then restart the server.")
+		finding := d.Fault("wal-level", fmt.Sprintf("wal_level is %s, and must be logical", r.WALLevel), "First "+r.walLevelFix()+". Then restart the server.")
 		if !r.RDS {
 			finding.Cure, finding.SQL = "Set it, or your provider's flag for it. Then restart the server.", []string{"ALTER SYSTEM SET wal_level = logical"}
 		}
 	}
-	const cure = "Drop a slot that nothing reads, or raise max_replication_slots and restart the server."
+	const fix = "Drop a slot that nothing reads, or raise max_replication_slots and restart the server."
 	raise := fmt.Sprintf("ALTER SYSTEM SET max_replication_slots = %d", r.Slots+4)
-	if e.Slot == nil && r.FreeSlots < 1 {
-		e.Fault("no-free-slot", "the server has no free replication slot", cure, raise)
-	} else if r.FreeSlots < 1 || e.Slot == nil && r.FreeSlots < 2 {
-		e.Advice("no-spare-slot", "the server has no spare replication slot, without which a backlog is read more slowly", cure, raise)
+	if d.Slot == nil && r.FreeSlots < 1 {
+		d.Fault("no-free-slot", "the server has no free replication slot", fix, raise)
+	} else if r.FreeSlots < 1 || d.Slot == nil && r.FreeSlots < 2 {
+		d.Advice("no-spare-slot", "the server has no spare replication slot, without which a backlog is read more slowly", fix, raise)
 	}
 	if r.Exists && !r.Replicates {
-		e.Fault("no-replication-right", fmt.Sprintf("the database user %q lacks the replication privilege", r.Role), "Grant it.", r.replicationGrant())
+		d.Fault("no-replication-right", fmt.Sprintf("the database user %q lacks the replication privilege", r.Role), "Grant it.", r.replicationGrant())
 	}
-	needed := e.settings.Snapshot == "initial" || e.settings.UnavailableValueMode == "reselect"
+	needed := d.settings.Snapshot == "initial" || d.settings.UnavailableValueMode == "reselect"
 	if r.Exists && len(r.Unreadable) > 0 {
-		e.Fault("no-select-right", fmt.Sprintf("the database user %q may not read %s, as snapshots and unchanged large values need", r.Role, e.names(r.Unreadable)),
-			"Grant that.", r.readGrants(e.plan)...).Fault = needed
+		d.Fault("no-select-right", fmt.Sprintf("the database user %q may not read %s, as snapshots and unchanged large values need", r.Role, d.names(r.Unreadable)),
+			"Grant that.", r.readGrants(d.plan)...).Fault = needed
 	}
 	if len(r.Secured) > 0 {
-		e.Fault("row-security", fmt.Sprintf("row-level security would hide rows of %s from the database user %q", e.names(r.Secured), r.Role),
+		d.Fault("row-security", fmt.Sprintf("row-level security would hide rows of %s from the database user %q", d.names(r.Secured), r.Role),
 			"Exempt the user.", r.bypassGrant()).Fault = needed
 	}
 	return nil
 }
 
-func (e *examination) tables(context.Context) error {
-	if err := e.CheckNames(e.wanted, e.Database); err != nil {
-		e.Fault("unknown-table", err.Error(), "Correct ROWFERRY_TABLES.")
+func (d *diagnosis) tables(context.Context) error {
+	if err := d.CheckNames(d.wanted, d.Database); err != nil {
+		d.Fault("unknown-table", err.Error(), "Correct ROWFERRY_TABLES.")
 	}
-	for _, table := range e.catalog.Tables {
-		e.table(table)
+	for _, table := range d.catalog.Tables {
+		d.table(table)
 	}
-	if e.Publication == nil {
+	if d.Publication == nil {
 		return nil
 	}
-	publication := pg.Identifier(e.publication)
-	if !e.Publication.Complete || !e.Publication.Truncates && !slices.Contains(e.settings.SkippedOperations, "t") {
-		e.Fault("publication-incomplete", fmt.Sprintf("the publication %s leaves out some kinds of change", e.publication), "Publish them all.",
+	publication := pg.Identifier(d.publication)
+	if !d.Publication.Complete || !d.Publication.Truncates && !slices.Contains(d.settings.SkippedOperations, "t") {
+		d.Fault("publication-incomplete", fmt.Sprintf("the publication %s leaves out some kinds of change", d.publication), "Publish them all.",
 			fmt.Sprintf("ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", publication))
 	}
-	if !e.saved.hasLog() {
+	if !d.saved.hasLog() {
 		return nil
 	}
 	var missing, surplus []string
-	for _, table := range e.wanted.Tables {
-		_, detached := e.saved.Partitions[table.ID]
+	for _, table := range d.wanted.Tables {
+		_, detached := d.saved.Partitions[table.ID]
 		switch {
 		case table.Keyless && table.Binding != "":
-			e.keylessParent(table)
-		case e.saved.captures(table.ID) && e.needsDividing(table):
-			for _, leaf := range e.members(table) {
+			d.keylessParent(table)
+		case d.saved.captures(table.ID) && d.needsByPartition(table):
+			for _, leaf := range d.members(table) {
 				if !leaf.Published {
 					missing = append(missing, leaf.String())
 				}
 			}
-		case !e.saved.captures(table.ID) && (detached || !table.Published && !e.divided(table)):
+		case !d.saved.captures(table.ID) && (detached || !table.Published && !d.publishedByPartition(table)):
 			missing = append(missing, table.String())
 		}
 	}
-	for _, table := range e.saved.tables {
-		if now := e.ByName[table.TableName]; !e.wanted.Has(table.ID) && (now == nil || !e.wanted.Has(now.ID)) {
+	for _, table := range d.saved.tables {
+		if now := d.ByName[table.TableName]; !d.wanted.Has(table.ID) && (now == nil || !d.wanted.Has(now.ID)) {
 			surplus = append(surplus, table.String())
 		}
 	}
-	e.Uncaptured("are not captured", missing)
+	d.Uncaptured("are not captured", missing)
 	if len(surplus) > 0 {
-		e.Advice("table-not-wanted", "these tables are captured, but were dropped or renamed, or left ROWFERRY_TABLES: "+wording.ListSome(surplus),
+		d.Advice("table-not-wanted", "these tables are captured, but were dropped or renamed, or left ROWFERRY_TABLES: "+wording.ListSome(surplus),
 			"Check ROWFERRY_TABLES, and bring the pipeline in line with it.").Commands = capture.RunSetup
 	}
 	return nil
 }
 
 // keylessParent leaves a publication that setup did not make to its owner.
-func (e *examination) keylessParent(table *capture.Listed) {
-	finding := e.Fault("keyless-parent", keylessParentProblem(table), "Publish its partitions one by one instead, which needs no snapshot.")
+func (d *diagnosis) keylessParent(table *capture.Listed) {
+	finding := d.Fault("keyless-parent", keylessParentProblem(table), "Publish its partitions one by one instead, which needs no snapshot.")
 	switch {
-	case e.needsDividing(table):
+	case d.needsByPartition(table):
 		finding.Commands = capture.RunSetup
 	case table.Unrestricted:
 		finding.Cure = "Take it out of the publication. Recovering then publishes its partitions one by one, and takes a snapshot."
-		finding.SQL = []string{fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", pg.Identifier(e.publication), pg.TableIdentifier(table.TableName))}
+		finding.SQL = []string{fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", pg.Identifier(d.publication), pg.TableIdentifier(table.TableName))}
 		finding.Commands = []string{"rowferry recover"}
 	default:
 		finding.Fault, finding.Cure = false, "Give it a primary key, or give each partition a replica identity in the transaction that makes it."
 	}
 }
 
-func (e *examination) table(table *pg.Table) {
+func (d *diagnosis) table(table *pg.Table) {
 	alterEach := func(names []string, change string) (sql []string) {
 		for _, name := range names {
 			sql = append(sql, "ALTER TABLE "+name+" "+change)
@@ -153,15 +153,15 @@ func (e *examination) table(table *pg.Table) {
 		if !table.Partitioned {
 			sql = alterEach([]string{pg.TableIdentifier(table.TableName)}, "SET LOGGED")
 		}
-		e.Fault("unlogged-table", fmt.Sprintf("%s, or a partition of it, is unlogged, so its changes are in no log", table.TableName),
+		d.Fault("unlogged-table", fmt.Sprintf("%s, or a partition of it, is unlogged, so its changes are in no log", table.TableName),
 			"Make it logged, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", sql...)
 	}
 	if len(table.Unidentified) > 0 {
-		e.Fault("no-replica-identity", wording.ListSome(table.Unidentified)+" has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published",
+		d.Fault("no-replica-identity", wording.ListSome(table.Unidentified)+" has no replica identity, so Postgres refuses the application's UPDATE and DELETE on it while it is published",
 			"Add a primary key that is not deferrable, or log whole rows.", alterEach(table.Unidentified, "REPLICA IDENTITY FULL")...)
 	}
 	if odd := slices.DeleteFunc(slices.Clone(table.OddPartitions), func(name string) bool { return slices.Contains(table.Unidentified, name) }); len(odd) > 0 {
-		e.Advice("partition-identity", fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s", table.TableName, wording.ListSome(odd)),
+		d.Advice("partition-identity", fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s", table.TableName, wording.ListSome(odd)),
 			"Log their whole rows.", alterEach(odd, "REPLICA IDENTITY FULL")...)
 	}
 	var unlisted []string
@@ -171,26 +171,26 @@ func (e *examination) table(table *pg.Table) {
 		}
 	}
 	if len(unlisted) > 0 {
-		alter := "ALTER PUBLICATION " + pg.Identifier(e.publication) + " %s TABLE " + strings.ReplaceAll(pg.TableIdentifier(table.TableName), "%", "%%")
-		e.Advice("uncaptured-columns", fmt.Sprintf("the publication leaves these columns of %s out: %s", table.TableName, wording.ListSome(unlisted)),
+		alter := "ALTER PUBLICATION " + pg.Identifier(d.publication) + " %s TABLE " + strings.ReplaceAll(pg.TableIdentifier(table.TableName), "%", "%%")
+		d.Advice("uncaptured-columns", fmt.Sprintf("the publication leaves these columns of %s out: %s", table.TableName, wording.ListSome(unlisted)),
 			"If that is not meant, publish the whole table, and take a snapshot of it.", fmt.Sprintf(alter, "DROP"), fmt.Sprintf(alter, "ADD")).Commands = []string{"rowferry recover"}
 	}
 }
 
 // log finds what a poll would, so that a gap shows before one has run into it.
-func (e *examination) log(ctx context.Context) error {
-	if !e.saved.hasLog() {
-		if err := e.checkSlot(e.settings.SlotName); err != nil {
-			e.Fault("slot-taken", err.Error(), "Give this pipeline a slot of its own.")
+func (d *diagnosis) log(ctx context.Context) error {
+	if !d.saved.hasLog() {
+		if err := d.checkSlot(d.settings.SlotName); err != nil {
+			d.Fault("slot-taken", err.Error(), "Give this pipeline a slot of its own.")
 		}
 		return nil
 	}
 	gap := (*poller.GapError)(nil)
-	switch err := e.checkContinuity(ctx, *e.saved); {
+	switch err := d.checkContinuity(ctx, *d.saved); {
 	case errors.As(err, &gap):
-		e.Findings = append(e.Findings, gap.Finding())
-	case errors.As(err, new(*settings.Error)), err != nil && e.checkSlot(e.settings.SlotName) != nil:
-		e.Fault("slot-taken", err.Error(), "Give this pipeline its own slot and publication.")
+		d.Findings = append(d.Findings, gap.Finding())
+	case errors.As(err, new(*settings.Error)), err != nil && d.checkSlot(d.settings.SlotName) != nil:
+		d.Fault("slot-taken", err.Error(), "Give this pipeline its own slot and publication.")
 	default:
 		return err
 	}

@@ -24,78 +24,78 @@ const healthSQL = `SELECT json_build_object('unlimited', current_setting('max_sl
 	'prepared', array(SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE prepared < now() - $1::interval ORDER BY 1))`
 
 // server looks for what makes the slot hold more WAL than the pipeline needs.
-func (e *examination) server(ctx context.Context) error {
+func (d *diagnosis) server(ctx context.Context) error {
 	var health struct {
 		Unlimited, Feedback bool
 		Held                int64
 		Long                []int
 		Prepared            []string
 	}
-	long, holds := longRuns*e.settings.Budget, "the slot holds all WAL since, and every read goes through it again"
-	if e.Slot == nil {
-		long, holds = min(long, max(time.Minute, e.settings.Budget)), "setup cannot make the slot before it ends"
+	long, holds := longRuns*d.settings.Budget, "the slot holds all WAL since, and every read goes through it again"
+	if d.Slot == nil {
+		long, holds = min(long, max(time.Minute, d.settings.Budget)), "setup cannot make the slot before it ends"
 	}
-	if err := e.main.Read(ctx, &health, pg.Query(healthSQL, pg.Milliseconds(long)+" ms", e.Flushed.String())); err != nil {
+	if err := d.main.Read(ctx, &health, pg.Query(healthSQL, pg.Milliseconds(long)+" ms", d.Flushed.String())); err != nil {
 		return err
 	}
 	const reload = "SELECT pg_reload_conf()"
 	if health.Unlimited {
 		// The limit is for every slot of the server, and must invalidate none now.
-		gibibytes := max(50, 2*max(health.Held, int64(e.settings.GuardDropAt))>>30+1)
-		e.Advice("wal-unlimited", "max_slot_wal_keep_size is not set, so if no function runs at all, the slot fills the server's disk",
+		gibibytes := max(50, 2*max(health.Held, int64(d.settings.GuardDropAt))>>30+1)
+		d.Advice("wal-unlimited", "max_slot_wal_keep_size is not set, so if no function runs at all, the slot fills the server's disk",
 			"Set it below the disk's free space, and above ROWFERRY_GUARD_DROP_AT. It holds for every slot of the server.",
 			fmt.Sprintf("ALTER SYSTEM SET max_slot_wal_keep_size = '%dGB'", gibibytes), reload)
 	}
 	for _, pid := range health.Long {
-		e.Advice("long-transaction", fmt.Sprintf("the process %d has written in a transaction that has long been open: %s", pid, holds),
-			"Let it end, or end it if it is abandoned.", fmt.Sprintf("SELECT pg_terminate_backend(%d)", pid)).Fault = e.Slot == nil
+		d.Advice("long-transaction", fmt.Sprintf("the process %d has written in a transaction that has long been open: %s", pid, holds),
+			"Let it end, or end it if it is abandoned.", fmt.Sprintf("SELECT pg_terminate_backend(%d)", pid)).Fault = d.Slot == nil
 	}
 	for _, gid := range health.Prepared {
-		e.Advice("prepared-transaction", fmt.Sprintf("the transaction %s was prepared long ago: %s", gid, holds),
-			"Have its coordinator finish it, or roll it back in its database if it is abandoned.", "ROLLBACK PREPARED "+gid).Fault = e.Slot == nil
+		d.Advice("prepared-transaction", fmt.Sprintf("the transaction %s was prepared long ago: %s", gid, holds),
+			"Have its coordinator finish it, or roll it back in its database if it is abandoned.", "ROLLBACK PREPARED "+gid).Fault = d.Slot == nil
 	}
-	if e.Standby && !health.Feedback {
-		e.Fault("no-standby-feedback", "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot on this standby",
+	if d.Standby && !health.Feedback {
+		d.Fault("no-standby-feedback", "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot on this standby",
 			"Turn it on, on the standby.", "ALTER SYSTEM SET hot_standby_feedback = on", reload)
 	}
 	return nil
 }
 
 // failover looks for what would make one cost a snapshot.
-func (e *examination) failover(ctx context.Context) error {
-	if e.Standby {
+func (d *diagnosis) failover(ctx context.Context) error {
+	if d.Standby {
 		return nil
 	}
-	standbys := e.awaited(e.Standbys)
+	standbys := d.awaited(d.Standbys)
 	if standbys.Hidden {
-		e.Advice("standbys-hidden", "the database user cannot see how far the synchronous standbys are, so a failover may end in a gap",
-			"Let it see them.", "GRANT pg_read_all_stats TO "+pg.Identifier(e.main.Conn.ParameterStatus("session_authorization")))
+		d.Advice("standbys-hidden", "the database user cannot see how far the synchronous standbys are, so a failover may end in a gap",
+			"Let it see them.", "GRANT pg_read_all_stats TO "+pg.Identifier(d.main.Conn.ParameterStatus("session_authorization")))
 	}
 	if standbys.confirmed() == 0 {
-		e.Fault("standby-away", standbyAway, standbyCure+".")
+		d.Fault("standby-away", standbyAway, standbyFix+".")
 	}
-	if e.Slot == nil || !e.saved.hasLog() {
+	if d.Slot == nil || !d.saved.hasLog() {
 		return nil
 	}
-	if e.version >= 17 && !e.Slot.Failover {
-		e.Advice("no-failover-slot", fmt.Sprintf("%s is no failover slot, so standbys get no copy of it", e.settings.SlotName),
+	if d.version >= 17 && !d.Slot.Failover {
+		d.Advice("no-failover-slot", fmt.Sprintf("%s is no failover slot, so standbys get no copy of it", d.settings.SlotName),
 			"Run setup, with ROWFERRY_SOURCE leading to the server itself and not to a pooler.").Commands = capture.RunSetup
 	}
-	config, err := e.connectors.Reader(ctx)
+	config, err := d.connectors.Reader(ctx)
 	if err != nil {
 		return err
 	}
 	seen := map[string]bool{}
 	for _, host := range append([]*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port, TLSConfig: config.TLSConfig}}, config.Fallbacks...) {
 		if address := fmt.Sprintf("%s:%d", host.Host, host.Port); !seen[address] {
-			seen[address] = e.candidate(ctx, config, host, address)
+			seen[address] = d.candidate(ctx, config, host, address)
 		}
 	}
 	return nil
 }
 
 // candidate looks for the slot on one of the URL's hosts, and reports whether that answered.
-func (e *examination) candidate(ctx context.Context, config *pgconn.Config, host *pgconn.FallbackConfig, address string) bool {
+func (d *diagnosis) candidate(ctx context.Context, config *pgconn.Config, host *pgconn.FallbackConfig, address string) bool {
 	db := &pg.Session{Connect: func(context.Context) (*pgconn.Config, error) {
 		one := config.Copy()
 		one.Host, one.Port, one.TLSConfig, one.Fallbacks, one.ValidateConnect, one.ConnectTimeout = host.Host, host.Port, host.TLSConfig, nil, nil, 3*time.Second
@@ -103,15 +103,15 @@ func (e *examination) candidate(ctx context.Context, config *pgconn.Config, host
 	}}
 	defer db.Close()
 	st := &status{}
-	if db.Read(ctx, st, pg.Query(serverSQL), pg.Query(slotSQL, e.settings.SlotName)) != nil {
+	if db.Read(ctx, st, pg.Query(serverSQL), pg.Query(slotSQL, d.settings.SlotName)) != nil {
 		return false
 	}
 	if !st.Standby || st.Slot != nil && !st.Slot.Lost && !st.Slot.Temporary {
 		return true
 	}
-	finding := e.Advice("standby-lacks-slot", fmt.Sprintf("the standby %s has no usable copy of the slot, so a failover to it would be a gap", address),
-		fmt.Sprintf("In Patroni's dynamic configuration, add the permanent slot %s with type logical, database %s and plugin pgoutput.", e.settings.SlotName, e.Database))
-	if e.version >= 17 {
+	finding := d.Advice("standby-lacks-slot", fmt.Sprintf("the standby %s has no usable copy of the slot, so a failover to it would be a gap", address),
+		fmt.Sprintf("In Patroni's dynamic configuration, add the permanent slot %s with type logical, database %s and plugin pgoutput.", d.settings.SlotName, d.Database))
+	if d.version >= 17 {
 		finding.Cure = "Give that standby a primary_slot_name, and a dbname in its primary_conninfo, and run this on it. The copy lasts once a poll has moved the slot."
 		finding.SQL = []string{"ALTER SYSTEM SET hot_standby_feedback = on", "ALTER SYSTEM SET sync_replication_slots = on", "SELECT pg_reload_conf()"}
 		finding.Commands = []string{"rowferry poll"}

@@ -36,7 +36,7 @@ func (s *Source) DropLog(ctx context.Context, _ bool) error {
 }
 
 func dropSlotWhenIdle(ctx context.Context, db *pg.Session, name string) error {
-	busyCtx, cancel := context.WithTimeout(ctx, 2*idlePatience)
+	busyCtx, cancel := context.WithTimeout(ctx, 2*idleTimeout)
 	defer cancel()
 	if err := awaitSlot(busyCtx, name, func() error { return db.Exec(ctx, dropSlot(name)) }); err != nil {
 		return fmt.Errorf("dropping the replication slot %s: %w", name, err)

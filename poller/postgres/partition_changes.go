@@ -29,18 +29,18 @@ func (rs *relations) resolvePartition(ctx context.Context, r *relation, known pa
 		}
 		r.asTable = table
 	}
-	if known.Detached && !r.doubted {
-		rs.doubtDetached()
+	if known.Detached && !r.flagged {
+		rs.flagDetached()
 		return r.asTable, rs.completeTables(ctx)
 	}
 	return r.asTable, nil
 }
 
-// doubtDetached is for a partition whose changes passed for its table's, though the log does not say when it left that.
-func (rs *relations) doubtDetached() {
+// flagDetached is for a partition whose changes passed for its table's, though the log does not say when it left that.
+func (rs *relations) flagDetached() {
 	for _, r := range rs.known {
-		if r.asTable != nil && !r.doubted && rs.Partitions[r.id].Detached {
-			r.doubted = true
+		if r.asTable != nil && !r.flagged && rs.Partitions[r.id].Detached {
+			r.flagged = true
 			rs.markIncomplete(r.asTable.id)
 		}
 	}

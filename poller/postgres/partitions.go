@@ -59,17 +59,17 @@ func (st *status) publishes(id string) bool {
 	return table != nil && (table.Published || st.publishes(table.Parent))
 }
 
-// needsDividing reports whether a table is to be published by partition.
-func (st *status) needsDividing(table *capture.Listed) bool {
+// needsByPartition reports whether a table is to be published by partition.
+func (st *status) needsByPartition(table *capture.Listed) bool {
 	if !table.Keyless || st.Publication != nil && !st.Publication.ViaRoot {
 		return false
 	}
 	return !table.Published || table.Unrestricted && st.Publication.Ours
 }
 
-// divided reports whether some of a table's partitions are published for it.
-func (st *status) divided(table *capture.Listed) bool {
-	return !table.Published && st.needsDividing(table) && slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return leaf.Published })
+// publishedByPartition reports whether some of a table's partitions are published for it.
+func (st *status) publishedByPartition(table *capture.Listed) bool {
+	return !table.Published && st.needsByPartition(table) && slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return leaf.Published })
 }
 
 func keylessParentProblem(table fmt.Stringer) string {
@@ -147,15 +147,15 @@ func (c *checkpoint) notePublished(ctx context.Context, db *pg.Session, st *stat
 			continue
 		}
 		i := capture.IndexOf(earlier, table.ID)
-		wasDivided := i >= 0 && earlier[i].Binding == byPartition
+		wasByPartition := i >= 0 && earlier[i].Binding == byPartition
 		for _, leaf := range st.leaves(table.ID) {
-			if wasDivided && c.follows(table.ID, leaf) || table.Binding == byPartition && !leaf.Published {
-				if !wasDivided {
+			if wasByPartition && c.follows(table.ID, leaf) || table.Binding == byPartition && !leaf.Published {
+				if !wasByPartition {
 					delete(c.Partitions, leaf.ID)
 				}
 				continue
 			}
-			if wasDivided {
+			if wasByPartition {
 				owners[leaf.ID] = table.ID
 			}
 			if table.Binding == byPartition {

@@ -26,8 +26,8 @@ type plan struct {
 	additions, removals, changed []*capture.Listed
 }
 
-// survey makes a plan without judging it.
-func (s *Source) survey(ctx context.Context, db *pg.Session, saved state.Checkpoint) (*plan, error) {
+// draftPlan makes a plan without judging it.
+func (s *Source) draftPlan(ctx context.Context, db *pg.Session, saved state.Checkpoint) (*plan, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (s *Source) survey(ctx context.Context, db *pg.Session, saved state.Checkpo
 				p.additions = append(p.additions, member)
 			}
 		}
-		if len(p.additions) > additions || !table.Published && !st.divided(table) {
+		if len(p.additions) > additions || !table.Published && !st.publishedByPartition(table) {
 			p.changed = append(p.changed, table)
 		}
 	}
@@ -66,7 +66,7 @@ func (s *Source) survey(ctx context.Context, db *pg.Session, saved state.Checkpo
 // members lists what the publication needs for a table. A partition waits until it has a replica identity.
 func (p *plan) members(table *capture.Listed) []*capture.Listed {
 	described := p.catalog.Table(table.ID)
-	if described == nil || !p.needsDividing(table) {
+	if described == nil || !p.needsByPartition(table) {
 		return []*capture.Listed{table}
 	}
 	return slices.DeleteFunc(p.leaves(table.ID), func(leaf *capture.Listed) bool {
@@ -76,7 +76,7 @@ func (p *plan) members(table *capture.Listed) []*capture.Listed {
 
 // plan fails on a table that cannot be published, or that publishing would break.
 func (s *Source) plan(ctx context.Context, saved state.Checkpoint) (*plan, error) {
-	p, err := s.survey(ctx, &s.admin, saved)
+	p, err := s.draftPlan(ctx, &s.admin, saved)
 	if err == nil {
 		err = p.CheckNames(p.wanted, p.Database)
 	}
@@ -105,7 +105,7 @@ func (p *plan) checkAddition(added *capture.Listed) error {
 	switch {
 	case table.Unlogged:
 		return fmt.Errorf("the table %s is unlogged, so its changes are in no log: run ALTER TABLE %s SET LOGGED, or put it in ROWFERRY_TABLES_EXCLUDE", added, pg.TableIdentifier(added.TableName))
-	case len(table.Unidentified) > 0 && !added.Published && !p.divided(added):
+	case len(table.Unidentified) > 0 && !added.Published && !p.publishedByPartition(added):
 		return errors.New(table.IdentityProblem(table.Unidentified))
 	case unpublishedIdentity && (p.version >= 18 || table.Identity[0] != pg.IdentityFull):
 		return fmt.Errorf("the replica identity of %s has a generated column, which the log leaves out: give it one without, by ALTER TABLE %s REPLICA IDENTITY USING INDEX", added, pg.TableIdentifier(added.TableName))
@@ -229,7 +229,7 @@ func (s *Source) checkEvents(ctx context.Context, p *plan, c *checkpoint, out *p
 		}
 	}
 	for _, table := range p.wanted.Tables {
-		if p.needsDividing(table) {
+		if p.needsByPartition(table) {
 			out.Warn(fmt.Sprintf("%s has no primary key for new partitions to inherit, so each is published by itself: give it a replica identity, and run setup", table))
 		}
 	}

@@ -8,115 +8,115 @@ import (
 )
 
 const (
-	// chainedBacklog is the least WAL that is worth two more connections.
-	chainedBacklog = 32 << 20
-	// chainStep is the rows of a chain's first call, and the least that each adds. Small calls let
+	// prefetchedBacklog is the least WAL that is worth two more connections.
+	prefetchedBacklog = 32 << 20
+	// prefetchStep is the rows of the first prefetch, and the least that each adds. Small calls let
 	// publishing start early, and large ones read less WAL again.
-	chainStep = 125_000
+	prefetchStep = 125_000
 )
 
-// chain reads a large backlog on two connections in turn. While the rows of one call are
+// prefetcher reads a large backlog on two connections in turn. While the rows of one call are
 // published, the server decodes the next on a copy of that call's slot, which stands just behind them.
 // So it still decodes only one call at a time.
-type chain struct {
+type prefetcher struct {
 	sessions [2]pg.Session
 	slots    [2]string
-	// end stays what it was at the start, so that the chain runs out under writes too.
+	// end stays what it was at the start, so that prefetching ends under writes too.
 	end pg.LSN
 	// next is under way.
-	next  *link
-	links int
-	stop  context.CancelFunc
-	ctx   context.Context
+	next    *prefetch
+	started int
+	stop    context.CancelFunc
+	ctx     context.Context
 }
 
-// link is a call in a goroutine of its own, which has the reader's decoder from turn until done.
-type link struct {
+// prefetch is a call in a goroutine of its own, which has the reader's decoder from turn until done.
+type prefetch struct {
 	call
 	ready, turn, done chan struct{}
 	err               error
 }
 
-var errNothingLeft = errors.New("the chain has reached the end of the log")
+var errNothingLeft = errors.New("prefetching has reached the end of the log")
 
-// wantsChain is false behind a long transaction, where every further call costs more than it gains,
+// wantsPrefetch is false behind a long transaction, where every further call costs more than it gains,
 // and for a stream so slow that a whole run takes only a few small calls.
-func (r *reader) wantsChain() bool {
+func (r *reader) wantsPrefetch() bool {
 	backlog, slot := r.end-r.position.lsn, r.status.Slot
-	return !r.peeking && !r.copied && !r.unchained && (r.Pace == 0 || r.Pace > 4*chainStep) && backlog > chainedBacklog && slot.Confirmed-slot.Restart < backlog
+	return !r.peeking && !r.copied && !r.prefetchOff && (r.LastRunRows == 0 || r.LastRunRows > 4*prefetchStep) && backlog > prefetchedBacklog && slot.Confirmed-slot.Restart < backlog
 }
 
-func (r *reader) startChain(ctx context.Context) {
-	c := &chain{end: r.end, sessions: [2]pg.Session{{Connect: r.connectors.Reader}, {Connect: r.connectors.Reader}}}
+func (r *reader) startPrefetcher(ctx context.Context) {
+	c := &prefetcher{end: r.end, sessions: [2]pg.Session{{Connect: r.connectors.Reader}, {Connect: r.connectors.Reader}}}
 	c.ctx, c.stop = context.WithCancel(ctx)
-	r.chain = c
-	r.extendChain(r.Slot, r.position.lsn, 0)
+	r.prefetcher = c
+	r.prefetchNext(r.Slot, r.position.lsn, 0)
 }
 
-// extendChain starts a call on a copy of source, which must not stand beyond latest.
-func (r *reader) extendChain(source string, latest pg.LSN, lastLimit int) {
-	c, span := r.chain, r.size.span
-	side, former := c.links%2, c.slots[c.links%2]
-	l := &link{ready: make(chan struct{}), turn: make(chan struct{}), done: make(chan struct{}), call: call{
+// prefetchNext starts a call on a copy of source, which must not stand beyond latest.
+func (r *reader) prefetchNext(source string, latest pg.LSN, lastLimit int) {
+	c, span := r.prefetcher, r.size.span
+	side, former := c.started%2, c.slots[c.started%2]
+	p := &prefetch{ready: make(chan struct{}), turn: make(chan struct{}), done: make(chan struct{}), call: call{
 		db: &c.sessions[side], slot: r.newCopyName(), publication: r.Publication, end: c.end,
-		limit: min(r.size.rows, lastLimit+max(chainStep, lastLimit/4)),
+		limit: min(r.size.rows, lastLimit+max(prefetchStep, lastLimit/4)),
 	}}
-	l.decoded = func() error {
-		close(l.ready)
+	p.decoded = func() error {
+		close(p.ready)
 		select {
-		case <-l.turn:
+		case <-p.turn:
 			return nil
 		case <-c.ctx.Done():
 			return context.Cause(c.ctx)
 		}
 	}
-	c.next, c.links, c.slots[side] = l, c.links+1, l.slot
+	c.next, c.started, c.slots[side] = p, c.started+1, p.slot
 	decoder := r.decoder
 	go func() {
-		defer close(l.done)
+		defer close(p.done)
 		var confirmed pg.LSN
 		if former != "" {
-			l.err = l.db.Exec(c.ctx, dropTemporary(former))
+			p.err = p.db.Exec(c.ctx, dropTemporary(former))
 		}
-		if l.err == nil {
-			confirmed, l.err = copySlot(c.ctx, l.db, source, l.slot)
+		if p.err == nil {
+			confirmed, p.err = copySlot(c.ctx, p.db, source, p.slot)
 		}
-		if l.err == nil && (confirmed >= l.end || confirmed > latest) {
-			l.err = errNothingLeft
+		if p.err == nil && (confirmed >= p.end || confirmed > latest) {
+			p.err = errNothingLeft
 		}
-		if l.end = min(l.end, confirmed+span); l.err == nil {
-			l.err = l.run(c.ctx, decoder)
+		if p.end = min(p.end, confirmed+span); p.err == nil {
+			p.err = p.run(c.ctx, decoder)
 		}
 	}()
 }
 
-// followChain publishes the call that is under way, and reports whether there was one. If a call
-// fails before its rows, the chain ends, and a call on the main connection meets the cause.
-func (r *reader) followChain(ctx context.Context) (followed bool, _ error) {
-	l := r.chain.next
+// publishPrefetched publishes the call that is under way, and reports whether there was one. If a call
+// fails before its rows, prefetching ends, and a call on the main connection meets the cause.
+func (r *reader) publishPrefetched(ctx context.Context) (followed bool, _ error) {
+	p := r.prefetcher.next
 	select {
-	case <-l.ready:
-	case <-l.done:
+	case <-p.ready:
+	case <-p.done:
 		if ctx.Err() != nil {
 			return false, r.explain(ctx, context.Cause(ctx))
 		}
-		r.unchained = !errors.Is(l.err, errNothingLeft) || r.chain.links == 1
-		r.closeChain(ctx)
+		r.prefetchOff = !errors.Is(p.err, errNothingLeft) || r.prefetcher.started == 1
+		r.closePrefetcher(ctx)
 		return false, nil
 	}
-	r.extendChain(l.slot, everything, l.limit)
-	close(l.turn)
-	<-l.done
-	return true, r.conclude(ctx, &l.call, l.err)
+	r.prefetchNext(p.slot, everything, p.limit)
+	close(p.turn)
+	<-p.done
+	return true, r.finishCall(ctx, &p.call, p.err)
 }
 
-// closeChain returns once its copies are gone.
-func (r *reader) closeChain(ctx context.Context) {
-	c := r.chain
+// closePrefetcher returns once its copies are gone.
+func (r *reader) closePrefetcher(ctx context.Context) {
+	c := r.prefetcher
 	if c == nil {
 		return
 	}
-	r.chain = nil
+	r.prefetcher = nil
 	c.stop()
 	<-c.next.done
 	for i := range c.sessions {

@@ -24,7 +24,7 @@ type reader struct {
 	start       logPosition
 
 	status *status // of the read under way
-	// end is as far as that read may go. reached is what Reach would be, had nothing been claimed ahead.
+	// end is as far as that read may go. reached is what HighWater would be, without its margin.
 	end, reached pg.LSN
 	encoder      *envelope.Encoder
 	decoder      *decoder
@@ -33,13 +33,13 @@ type reader struct {
 	// copyName is that of the temporary slot. The server drops it on any error, and then copied is false.
 	copyName        string
 	copied, peeking bool
-	// chain is nil unless a large backlog is being read.
-	chain     *chain
-	unchained bool
-	// feed is nil while the run makes SQL calls.
-	feed        *feed
-	feedRefused bool
-	nextAdvance time.Time
+	// prefetcher is nil unless a large backlog is being read.
+	prefetcher  *prefetcher
+	prefetchOff bool
+	// stream is nil while the run makes SQL calls.
+	stream        *replicationStream
+	streamRefused bool
+	nextAdvance   time.Time
 	// released is where the slot stands, if known. lagging says that it holds more WAL than that needs.
 	released pg.LSN
 	lagging  bool
@@ -50,21 +50,21 @@ type reader struct {
 }
 
 func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
-	if r.feed != nil && (!r.wantsFeed() || time.Since(r.feed.opened) > longestFeed) {
-		err = r.stopFeed(ctx)
+	if r.stream != nil && (!r.wantsStream() || time.Since(r.stream.opened) > longestStream) {
+		err = r.stopStream(ctx)
 		r.dropCopy(ctx)
-	} else if r.feed == nil {
+	} else if r.stream == nil {
 		err = r.refresh(ctx)
 	}
-	if err == nil && r.feed == nil && r.wantsFeed() {
-		if err = r.decoder.relations.prime(ctx); err == nil {
-			err = r.startFeed(ctx)
+	if err == nil && r.stream == nil && r.wantsStream() {
+		if err = r.decoder.relations.preload(ctx); err == nil {
+			err = r.startStream(ctx)
 		}
 	}
 	if err != nil {
 		return false, err
 	}
-	if r.feed != nil {
+	if r.stream != nil {
 		return r.listen(ctx)
 	}
 	if r.end, err = r.safeEnd(ctx); err != nil {
@@ -74,10 +74,10 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 		return false, err
 	}
 	if caughtUp = r.position.lsn >= r.status.Flushed; caughtUp {
-		r.closeChain(ctx)
+		r.closePrefetcher(ctx)
 	}
 	if caughtUp && !r.reachedEnd {
-		r.reachedEnd, r.gained, r.Pace = true, true, 0
+		r.reachedEnd, r.gained, r.LastRunRows = true, true, 0
 	}
 	r.liftBarriers(r.status)
 	r.describe()
@@ -96,21 +96,21 @@ func (r *reader) refresh(ctx context.Context) error {
 	if err := r.reconcile(st, r.settings, r.out.Warn); err != nil {
 		return err
 	}
-	if r.settleReach(st); r.status == nil {
+	if r.lowerHighWater(st); r.status == nil {
 		r.lagging = st.Slot.Confirmed-st.Slot.Restart > restartLag
 		// A pooler makes up the process id that it tells its clients.
 		r.peeking = st.PID != r.main.Conn.PID()
 		r.encoder = pg.NewEncoder(r.settings, st.Database, r.out, r.start.String())
 		r.decoder = newDecoder(r)
-		r.size = newCallSize(ctx, r.Pace)
+		r.size = newCallSize(ctx, r.LastRunRows)
 	}
 	r.status, r.released = st, st.Slot.Confirmed
-	if r.feed != nil {
+	if r.stream != nil {
 		r.liftBarriers(st)
-		r.Unseen, r.feed.recent = append(r.Unseen, r.feed.recent...), r.feed.recent[:0]
+		r.Unseen, r.stream.recent = append(r.Unseen, r.stream.recent...), r.stream.recent[:0]
 	}
 	r.Unseen = slices.DeleteFunc(r.Unseen, func(xid uint32) bool { return !slices.Contains(st.Running, xid) })
-	r.decoder.relations.doubtDetached()
+	r.decoder.relations.flagDetached()
 	if err := r.completeTables(ctx); err != nil {
 		return err
 	}
@@ -128,18 +128,18 @@ func (r *reader) decode(ctx context.Context) error {
 			return err
 		}
 	}
-	if unread && r.chain == nil && r.wantsChain() {
+	if unread && r.prefetcher == nil && r.wantsPrefetch() {
 		if err := r.alignSlot(ctx); err != nil {
 			return err
 		}
-		r.startChain(ctx)
+		r.startPrefetcher(ctx)
 	}
-	// The server decodes meanwhile, if a chain has started.
-	if err := r.decoder.relations.prime(ctx); err != nil || !unread {
+	// The server decodes meanwhile, if prefetching has started.
+	if err := r.decoder.relations.preload(ctx); err != nil || !unread {
 		return err
 	}
-	if r.chain != nil {
-		if followed, err := r.followChain(ctx); followed || err != nil {
+	if r.prefetcher != nil {
+		if followed, err := r.publishPrefetched(ctx); followed || err != nil {
 			return err
 		}
 	}
@@ -153,7 +153,7 @@ func (r *reader) explain(ctx context.Context, err error) error {
 	var failure *pgconn.PgError
 	outOfTime := errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.Cause(ctx))
 	if outOfTime && !r.reachedEnd {
-		r.Pace = r.received + 1
+		r.LastRunRows = r.received + 1
 		r.describe()
 	}
 	switch {

@@ -54,7 +54,7 @@ func (s *Source) checkReadiness(ctx context.Context, p *plan, warn func(string))
 	}
 	var problems []error
 	if r.WALLevel != "logical" {
-		problems = append(problems, fmt.Errorf("the server's wal_level is %s, and must be logical: %s, and restart the server", r.WALLevel, r.walLevelCure()))
+		problems = append(problems, fmt.Errorf("the server's wal_level is %s, and must be logical: %s, and restart the server", r.WALLevel, r.walLevelFix()))
 	}
 	if p.Slot == nil && r.FreeSlots < 1 {
 		problems = append(problems, errors.New("the server has no free replication slot: drop one, or raise max_replication_slots and restart it"))
@@ -94,7 +94,7 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	}
 	script := "-- Run this in the source database as an administrator. Then run `rowferry setup`, which makes the slot.\n"
 	if r.WALLevel != "logical" {
-		script += "-- First " + r.walLevelCure() + ", and restart the server.\n"
+		script += "-- First " + r.walLevelFix() + ", and restart the server.\n"
 	}
 	var sql []string
 	if !r.Replicates {
@@ -110,7 +110,7 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	return script + strings.Join(sql, ";\n") + ";\n", nil
 }
 
-func (r *readiness) walLevelCure() string {
+func (r *readiness) walLevelFix() string {
 	if r.RDS {
 		return "set rds.logical_replication = 1 in the parameter group"
 	}

@@ -34,12 +34,12 @@ type relation struct {
 	definition     envelope.Definition
 	table          *envelope.Table
 	placeholders   bool  // the user prefers them to reading large values again
-	unmarkable     []int // the published columns whose schema cannot hold one
+	noPlaceholder  []int // the published columns whose schema cannot hold one
 	partialOldRows bool
 
 	// asTable is set once a change has come of a partition that is published for its table.
 	asTable *relation
-	doubted bool
+	flagged bool
 	// order holds, for each of the table's columns, its place in the partition's rows. It is nil if they agree.
 	order     []int
 	reordered []envelope.Value
@@ -53,9 +53,9 @@ func (rs *relations) expire() {
 	}
 }
 
-// prime loads the catalog on the main connection, in the first read with anything to decode, so that most runs
+// preload loads the catalog on the main connection, in the first read with anything to decode, so that most runs
 // need no second one. Column rules are checked even with nothing to decode, since a snapshot may follow.
-func (rs *relations) prime(ctx context.Context) error {
+func (rs *relations) preload(ctx context.Context) error {
 	if rs.catalog != nil || rs.status.Flushed <= rs.position.lsn && !rs.encoder.HasRules() {
 		return nil
 	}
@@ -127,7 +127,7 @@ func (rs *relations) compile(ctx context.Context, r *relation) (err error) {
 	}
 	for i, column := range r.definition.Columns {
 		if string(column.Codec.Unavailable) == "null" && r.table.Reads(i) {
-			r.unmarkable = append(r.unmarkable, i)
+			r.noPlaceholder = append(r.noPlaceholder, i)
 		}
 	}
 	r.placeholders = rs.settings.UnavailableValueMode == "placeholder"
@@ -174,7 +174,7 @@ func (r *relation) complete(m *message) error {
 
 // admitNulls keeps an event within its own schema. A change may also lack a large value for which only null can stand.
 func (r *relation) admitNulls(ctx context.Context, c *envelope.Change, from *reader) (err error) {
-	for _, i := range r.unmarkable {
+	for _, i := range r.noPlaceholder {
 		if c.After != nil && c.After[i].Kind == envelope.Unavailable {
 			c.After[i].Kind = envelope.Null
 			from.out.Warn(fmt.Sprintf("a large value of %s is neither in the log nor in the table, and its type cannot hold the placeholder, so its event has null: "+

@@ -15,45 +15,45 @@ import (
 
 const (
 	// A longer backlog is read faster through SQL.
-	longestFedBacklog = 32 << 20
-	// longestFeed bounds the WAL that its copy of the slot holds, which never moves.
-	longestFeed = 5 * time.Minute
+	longestStreamedBacklog = 32 << 20
+	// longestStream bounds the WAL that its copy of the slot holds, which never moves.
+	longestStream = 5 * time.Minute
 	// listenTime is how long one read listens. A wait of blockedTime in it shows that nothing was queued.
 	listenTime, blockedTime = 10 * time.Millisecond, 200 * time.Microsecond
-	// The looks at the catalogs are at least this far apart, and take at most one part in lookShare of the time.
-	lookInterval, lookShare = 2 * time.Second, 100
+	// The catalog checks are at least this far apart, and take at most one part in checkShare of the time.
+	checkInterval, checkShare = 2 * time.Second, 100
 )
 
-// feed is how a lingering run reads once it is near the end of the log. Every SQL call decodes
+// replicationStream is how a lingering run reads once it is near the end of the log. Every SQL call decodes
 // again from the slot's restart point, and a replication connection does so only once.
 //
-// Its changes come before the look at the catalogs that vouches for them. So they are
-// published at once, and the checkpoint is held back to the last look.
-type feed struct {
+// Its changes come before the catalog check that shows them to be complete. So they are
+// published at once, and the checkpoint is capped at the last check.
+type replicationStream struct {
 	walSender
-	nextLook time.Time
-	// owed is the end of the log at the look before the last. Silence before it is no sign of having caught up.
-	owed pg.LSN
-	// recent holds the transactions since the last look.
+	nextCheck time.Time
+	// target is the end of the log at the check before the last. Silence before it is no sign of having caught up.
+	target pg.LSN
+	// recent holds the transactions since the last catalog check.
 	recent []uint32
 }
 
-// wantsFeed goes by the last look. SQL calls can stop at a standby's place, and can be left
+// wantsStream goes by the last catalog check. SQL calls can stop at a standby's place, and can be left
 // waiting for a snapshot window or a rate limit; a replication connection can do neither.
-func (r *reader) wantsFeed() bool {
+func (r *reader) wantsStream() bool {
 	s, st := r.settings, r.status
 	switch {
-	case !s.Linger || !s.ReplicationProtocol || r.peeking || r.feedRefused || s.MaxEventsPerSecond > 0 || s.MaxBytesPerSecond > 0:
+	case !s.Linger || !s.ReplicationProtocol || r.peeking || r.streamRefused || s.MaxEventsPerSecond > 0 || s.MaxBytesPerSecond > 0:
 		return false
-	// A feed would carry on through a standby's promotion before a look had seen it.
+	// It would carry on through a standby's promotion before a catalog check had seen it.
 	case st.Standby || r.awaited(st.Standbys).Names != "" || st.Standbys.Slots != nil:
 		return false
 	}
-	return r.chain == nil && r.position.step == 0 && st.Flushed < r.position.lsn+longestFedBacklog && !slices.ContainsFunc(r.checkpoints.State().Snapshots, state.Snapshot.Active)
+	return r.prefetcher == nil && r.position.step == 0 && st.Flushed < r.position.lsn+longestStreamedBacklog && !slices.ContainsFunc(r.checkpoints.State().Snapshots, state.Snapshot.Active)
 }
 
-// startFeed leaves the run to SQL calls if the server, or something before it, refuses.
-func (r *reader) startFeed(ctx context.Context) error {
+// startStream leaves the run to SQL calls if the server, or something before it, refuses.
+func (r *reader) startStream(ctx context.Context) error {
 	if err := r.main.LoadCharset(ctx); err != nil {
 		return err
 	}
@@ -62,62 +62,62 @@ func (r *reader) startFeed(ctx context.Context) error {
 			return err
 		}
 	}
-	f := &feed{owed: r.status.Flushed, walSender: walSender{Session: pg.Session{Connect: replicating(r.connectors.Reader)}}, nextLook: time.Now().Add(lookInterval)}
+	w := &replicationStream{target: r.status.Flushed, walSender: walSender{Session: pg.Session{Connect: replicating(r.connectors.Reader)}}, nextCheck: time.Now().Add(checkInterval)}
 	r.copyName = r.newCopyName()
-	confirmed, err := f.open(ctx, r.Slot, r.copyName)
+	confirmed, err := w.open(ctx, r.Slot, r.copyName)
 	if err == nil && confirmed > r.position.lsn {
-		f.Close()
+		w.Close()
 		return slotAhead(r.Slot, confirmed, r.position.lsn)
 	}
 	if err == nil {
-		err = f.start(ctx, r.copyName, r.Publication, r.position.lsn)
+		err = w.start(ctx, r.copyName, r.Publication, r.position.lsn)
 	}
 	if err != nil {
-		f.Close()
+		w.Close()
 		r.dropCopy(ctx)
-		r.feedRefused = true
+		r.streamRefused = true
 		return context.Cause(ctx)
 	}
-	r.feed = f
+	r.stream = w
 	r.checkpoints.CapCheckpoint(r.position.String())
 	return nil
 }
 
-func (r *reader) closeFeed() {
-	if r.feed != nil {
-		r.feed.Close()
+func (r *reader) closeStream() {
+	if r.stream != nil {
+		r.stream.Close()
 	}
 }
 
-// stopFeed takes a last look, after which the checkpoint may cover all that came.
-func (r *reader) stopFeed(ctx context.Context) error {
-	r.closeFeed()
-	if err := r.look(ctx); err != nil {
+// stopStream checks the catalog once more, after which the checkpoint may cover all that came.
+func (r *reader) stopStream(ctx context.Context) error {
+	r.closeStream()
+	if err := r.checkCatalog(ctx); err != nil {
 		return err
 	}
-	r.feed = nil
+	r.stream = nil
 	r.checkpoints.CapCheckpoint("")
 	return nil
 }
 
-func (r *reader) look(ctx context.Context) error {
-	began, vouched := time.Now(), r.position.String()
-	r.feed.owed = r.status.Flushed
+func (r *reader) checkCatalog(ctx context.Context) error {
+	began, checked := time.Now(), r.position.String()
+	r.stream.target = r.status.Flushed
 	if err := r.refresh(ctx); err != nil {
 		return err
 	}
-	if err := r.decoder.relations.prime(ctx); err != nil {
+	if err := r.decoder.relations.preload(ctx); err != nil {
 		return err
 	}
-	r.checkpoints.CapCheckpoint(vouched)
-	r.feed.nextLook = time.Now().Add(max(lookInterval, lookShare*time.Since(began)))
+	r.checkpoints.CapCheckpoint(checked)
+	r.stream.nextCheck = time.Now().Add(max(checkInterval, checkShare*time.Since(began)))
 	return nil
 }
 
 // listen publishes what comes for a moment, and up to the end of a transaction.
 func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
-	f, inside, idle := r.feed, false, r.position.lsn
+	w, inside, idle := r.stream, false, r.position.lsn
 	failed := func(err error) error {
 		return r.explain(ctx, fmt.Errorf("the replication connection that streams the slot %s ended; the next run goes on from the checkpoint: %w", r.Slot, err))
 	}
@@ -125,11 +125,11 @@ func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 	for now := time.Now(); inside || until.IsZero() || now.Before(until); {
 		if !now.Before(until) {
 			until = now.Add(listenTime)
-			if err := cmp.Or(context.Cause(ctx), f.Conn.Conn().SetReadDeadline(until), f.keepAlive()); err != nil {
+			if err := cmp.Or(context.Cause(ctx), w.Conn.Conn().SetReadDeadline(until), w.keepAlive()); err != nil {
 				return false, failed(err)
 			}
 		}
-		at, data, err := f.next()
+		at, data, err := w.next()
 		caughtUp = caughtUp || !inside && time.Since(now) > blockedTime
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
@@ -141,7 +141,7 @@ func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 			}
 			inside = data[0] != commitMessage
 		case !inside:
-			idle = max(idle, f.sent)
+			idle = max(idle, w.sent)
 		}
 		now = time.Now()
 	}
@@ -151,18 +151,18 @@ func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 	if idle > r.position.lsn {
 		r.position = logPosition{r.position.epoch, idle, 0}
 	}
-	if caughtUp = caughtUp && r.position.lsn >= f.owed; caughtUp {
-		r.reachedEnd, r.Pace = true, 0
+	if caughtUp = caughtUp && r.position.lsn >= w.target; caughtUp {
+		r.reachedEnd, r.LastRunRows = true, 0
 	}
 	r.gained = r.gained || caughtUp || r.position != r.start
-	if time.Now().After(f.nextLook) {
-		err = r.look(ctx)
+	if time.Now().After(w.nextCheck) {
+		err = r.checkCatalog(ctx)
 	}
 	return caughtUp, err
 }
 
-// vouch looks at the catalogs at once if a Relation message shows that the last look is out of date.
-func (r *reader) vouch(ctx context.Context, rel *relation, xid uint32) error {
+// checkRelation checks the catalog at once if a Relation message shows that the last check is out of date.
+func (r *reader) checkRelation(ctx context.Context, rel *relation, xid uint32) error {
 	listed := r.status.ByID[rel.id]
 	current := listed != nil && listed.Published && listed.TableName == rel.Name
 	if cat := r.decoder.relations.catalog; current && cat != nil && cat.Table(rel.id) != nil {
@@ -177,5 +177,5 @@ func (r *reader) vouch(ctx context.Context, rel *relation, xid uint32) error {
 	if err := r.awaitVisible(ctx, &r.main, []uint32{xid}); err != nil {
 		return err
 	}
-	return r.look(ctx)
+	return r.checkCatalog(ctx)
 }

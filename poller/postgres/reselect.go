@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	mostHeldBytes   = 1 << 20
-	mostHeldQueries = 500
+	mostQueuedBytes   = 1 << 20
+	mostQueuedQueries = 500
 )
 
 // The SQL states of a query that a schema change has overtaken.
@@ -29,19 +29,19 @@ const (
 	undefinedFunction = "42883"
 )
 
-// heldMessages wait for the large values that updates left unchanged, and that the log
+// queuedMessages wait for the large values that updates left unchanged, and that the log
 // therefore leaves out. One round trip reads them all from the tables.
 //
 // A value read now may be newer than its event. Then a later event has it too, so a row
 // still ends right. It must not be older, so the event's transaction must be visible first.
-type heldMessages struct {
-	steps   []heldStep
+type queuedMessages struct {
+	steps   []queuedStep
 	data    []byte
 	lacking int // how many of steps have missing columns
 	message message
 }
 
-type heldStep struct {
+type queuedStep struct {
 	step
 	xid        uint32
 	start, end int   // in data
@@ -53,24 +53,24 @@ type heldStep struct {
 // walEnd is the field that says how far the log had come when a value was read.
 var walEnd = pgconn.FieldDescription{DataTypeOID: 3220, TypeModifier: -1}
 
-func (d *decoder) hold(ctx context.Context, s step, data []byte, missing []int) error {
-	h := &d.held
+func (d *decoder) enqueue(ctx context.Context, s step, data []byte, missing []int) error {
+	q := &d.queued
 	if missing != nil {
-		h.lacking++
+		q.lacking++
 	}
-	h.steps = append(h.steps, heldStep{step: s, xid: d.accepted.xid, start: len(h.data), end: len(h.data) + len(data), missing: missing})
-	h.data = append(h.data, data...)
-	if len(h.data) < mostHeldBytes && h.lacking < mostHeldQueries {
+	q.steps = append(q.steps, queuedStep{step: s, xid: d.accepted.xid, start: len(q.data), end: len(q.data) + len(data), missing: missing})
+	q.data = append(q.data, data...)
+	if len(q.data) < mostQueuedBytes && q.lacking < mostQueuedQueries {
 		return nil
 	}
 	return d.finish(ctx)
 }
 
-// finish applies the held messages. If a table changes under its query, it asks the catalog again.
+// finish applies the queued messages. If a table changes under its query, it asks the catalog again.
 func (d *decoder) finish(ctx context.Context) (err error) {
-	h := &d.held
-	defer func() { h.steps, h.data, h.lacking = h.steps[:0], h.data[:0], 0 }()
-	steps := h.steps
+	q := &d.queued
+	defer func() { q.steps, q.data, q.lacking = q.steps[:0], q.data[:0], 0 }()
+	steps := q.steps
 	for attempt := 0; len(steps) > 0; attempt++ {
 		if steps, err = d.applyReading(ctx, steps); !errors.Is(err, capture.ErrChanged) || attempt == retry.Few {
 			break
@@ -81,14 +81,14 @@ func (d *decoder) finish(ctx context.Context) (err error) {
 }
 
 // applyReading returns the steps that are left. Each value is published as it arrives, so only one is in memory.
-func (d *decoder) applyReading(ctx context.Context, steps []heldStep) ([]heldStep, error) {
+func (d *decoder) applyReading(ctx context.Context, steps []queuedStep) ([]queuedStep, error) {
 	queries, err := d.reselections(ctx, steps)
 	if err != nil {
 		return steps, err
 	}
 	applyUntilQuery := func() error {
 		for ; len(steps) > 0 && steps[0].missing == nil; steps = steps[1:] {
-			if err := d.applyHeld(ctx, steps[0], nil); err != nil {
+			if err := d.applyQueued(ctx, steps[0], nil); err != nil {
 				return err
 			}
 		}
@@ -113,11 +113,11 @@ func (d *decoder) applyReading(ctx context.Context, steps []heldStep) ([]heldSte
 			return capture.ErrChanged
 		}
 		if row != nil && steps[0].fields[len(row)-1] == walEnd {
-			if failure = d.claimRead(ctx, row[len(row)-1]); failure != nil {
+			if failure = d.raiseHighWaterForRead(ctx, row[len(row)-1]); failure != nil {
 				return failure
 			}
 		}
-		if failure = d.applyHeld(ctx, steps[0], row[:min(len(row), len(steps[0].missing))]); failure == nil {
+		if failure = d.applyQueued(ctx, steps[0], row[:min(len(row), len(steps[0].missing))]); failure == nil {
 			steps = steps[1:]
 			failure = applyUntilQuery()
 		}
@@ -137,7 +137,7 @@ func (d *decoder) applyReading(ctx context.Context, steps []heldStep) ([]heldSte
 
 // reselections waits until the steps' transactions are visible. It returns a statement that
 // sets the search path, and then a query for each step that still has missing columns.
-func (d *decoder) reselections(ctx context.Context, steps []heldStep) ([]pg.Statement, error) {
+func (d *decoder) reselections(ctx context.Context, steps []queuedStep) ([]pg.Statement, error) {
 	var xids []uint32
 	for _, s := range steps {
 		if s.missing != nil {
@@ -154,7 +154,7 @@ func (d *decoder) reselections(ctx context.Context, steps []heldStep) ([]pg.Stat
 		if s.missing == nil {
 			continue
 		}
-		m, err := d.held.parse(*s)
+		m, err := d.queued.parse(*s)
 		if err != nil {
 			return nil, err
 		}
@@ -174,17 +174,17 @@ func (d *decoder) reselections(ctx context.Context, steps []heldStep) ([]pg.Stat
 	return append([]pg.Statement{path}, queries...), nil
 }
 
-func (h *heldMessages) parse(s heldStep) (*message, error) {
-	m := &h.message
-	if err := m.parse(h.data[s.start:s.end]); err != nil || s.relation == nil {
+func (q *queuedMessages) parse(s queuedStep) (*message, error) {
+	m := &q.message
+	if err := m.parse(q.data[s.start:s.end]); err != nil || s.relation == nil {
 		return m, err
 	}
 	return m, s.relation.complete(m)
 }
 
-// applyHeld leaves the placeholder if the row has gone. Its delete or its key change follows.
-func (d *decoder) applyHeld(ctx context.Context, s heldStep, row [][]byte) error {
-	m, err := d.held.parse(s)
+// applyQueued leaves the placeholder if the row has gone. Its delete or its key change follows.
+func (d *decoder) applyQueued(ctx context.Context, s queuedStep, row [][]byte) error {
+	m, err := d.queued.parse(s)
 	if err != nil {
 		return err
 	}
@@ -201,7 +201,7 @@ func (d *decoder) applyHeld(ctx context.Context, s heldStep, row [][]byte) error
 // That takes long only while a synchronous standby is away.
 func (r *reader) awaitVisible(ctx context.Context, db *pg.Session, xids []uint32) error {
 	running := struct{ Running []uint32 }{slices.Clone(r.status.Running)}
-	if r.feed != nil { // Its transactions are newer than the status.
+	if r.stream != nil { // Its transactions are newer than the status.
 		running.Running = slices.Clone(xids)
 	}
 	for attempt := 0; slices.ContainsFunc(running.Running, func(xid uint32) bool { return slices.Contains(xids, xid) }); attempt++ {
@@ -223,7 +223,7 @@ func (r *reader) awaitVisible(ctx context.Context, db *pg.Session, xids []uint32
 // missing lists the published columns of a new row that must be read again.
 func (r *relation) missing(row []envelope.Value) (columns []int) {
 	for i := range row {
-		if row[i].Kind == envelope.Unavailable && r.table.Reads(i) && (!r.placeholders || slices.Contains(r.unmarkable, i)) {
+		if row[i].Kind == envelope.Unavailable && r.table.Reads(i) && (!r.placeholders || slices.Contains(r.noPlaceholder, i)) {
 			columns = append(columns, i)
 		}
 	}
@@ -232,7 +232,7 @@ func (r *relation) missing(row []envelope.Value) (columns []int) {
 
 // reselect builds a step's query, under today's names. It first narrows the step's missing
 // columns to those that can still be read.
-func (rs *relations) reselect(s *heldStep, row []envelope.Value) (reselect pg.Statement) {
+func (rs *relations) reselect(s *queuedStep, row []envelope.Value) (reselect pg.Statement) {
 	r, lacked := s.relation, len(s.missing)
 	s.missing = slices.DeleteFunc(s.missing, func(i int) bool { return !rs.readable(r, i) })
 	var conditions []string

@@ -15,8 +15,8 @@ import (
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
-// idlePatience is how long a slot may stay busy before it counts as someone else's.
-const idlePatience = 3 * time.Second
+// idleTimeout is how long a slot may stay busy before it counts as someone else's.
+const idleTimeout = 3 * time.Second
 
 // begin makes a checkpoint, without tables, at the slot's own position.
 func (s *Source) begin(st *status, epoch string) *checkpoint {
@@ -24,7 +24,7 @@ func (s *Source) begin(st *status, epoch string) *checkpoint {
 		position: logPosition{epoch: epoch, lsn: st.Slot.Confirmed},
 		details: details{
 			Server: st.Identity, Slot: s.settings.SlotName, Publication: s.settings.PublicationName, PublicationID: st.Publication.ID, Revision: st.Publication.Revision,
-			OnStandby: st.Standby, Reach: max(st.Slot.Confirmed, st.Flushed),
+			OnStandby: st.Standby, HighWater: max(st.Slot.Confirmed, st.Flushed),
 		},
 	}
 }
@@ -38,7 +38,7 @@ func (s *Source) inspectIdle(ctx context.Context, db *pg.Session) (*status, erro
 		if err != nil || st.Slot == nil || !st.Slot.Active {
 			return st, err
 		}
-		if time.Since(began) > idlePatience || retry.Sleep(ctx, 100*time.Millisecond) != nil {
+		if time.Since(began) > idleTimeout || retry.Sleep(ctx, 100*time.Millisecond) != nil {
 			return nil, fmt.Errorf("the replication slot %s is in use: stop whatever reads it if rowferry is to take it over, or choose another ROWFERRY_NAME", s.settings.SlotName)
 		}
 	}
@@ -147,7 +147,7 @@ func (s *Source) createSlot(ctx context.Context) error {
 	name := s.settings.SlotName
 	create := `SELECT pg_create_logical_replication_slot($1, 'pgoutput')`
 	if st.Standby {
-		defer s.prompt(ctx)()
+		defer s.logStandbySnapshots(ctx)()
 	} else if s.main.Version >= 17 {
 		create = `SELECT pg_create_logical_replication_slot($1, 'pgoutput', failover => true)`
 	}
@@ -175,12 +175,12 @@ func (s *Source) awaitReplay(ctx context.Context) error {
 	}
 }
 
-// prompt has the primary log its open transactions, for which a new slot on a standby waits.
+// logStandbySnapshots has the primary log its open transactions, for which a new slot on a standby waits.
 // Without the right to, the primary does so itself within 15 seconds of any write.
-func (s *Source) prompt(ctx context.Context) (stop func()) {
-	var prompter sync.WaitGroup
+func (s *Source) logStandbySnapshots(ctx context.Context) (stop func()) {
+	var logger sync.WaitGroup
 	waiting, cancel := context.WithCancel(ctx)
-	prompter.Go(func() {
+	logger.Go(func() {
 		for retry.Sleep(waiting, 200*time.Millisecond) == nil {
 			if s.admin.Exec(ctx, pg.Query("SELECT pg_log_standby_snapshot()")) != nil {
 				return
@@ -189,6 +189,6 @@ func (s *Source) prompt(ctx context.Context) (stop func()) {
 	})
 	return func() {
 		cancel()
-		prompter.Wait()
+		logger.Wait()
 	}
 }

@@ -16,7 +16,7 @@ import (
 // advancing to the same place again. Its restart point moves one step behind.
 const restartLag = 4 << 20
 
-// While a feed reads, an advance that mostly reads old WAL again takes at most one part in advanceShare of the time.
+// While a replication stream is open, an advance that mostly reads old WAL again takes at most one part in advanceShare of the time.
 const advanceShare = 500
 
 // alignSlot brings the slot up to the reader's position. It may be behind: after a kill,
@@ -79,7 +79,7 @@ func (r *reader) advance(ctx context.Context, to pg.LSN) error {
 	}
 	// Advancing reads the WAL again too, which behind a long transaction is a lot.
 	began := time.Now()
-	if r.feed != nil && began.Before(r.nextAdvance) && r.released-r.status.Slot.Restart > to-r.released {
+	if r.stream != nil && began.Before(r.nextAdvance) && r.released-r.status.Slot.Restart > to-r.released {
 		return nil
 	}
 	defer func() { r.nextAdvance = time.Now().Add(advanceShare * time.Since(began)) }()
@@ -134,7 +134,7 @@ func dropSlot(name string) pg.Statement {
 	return pg.Query(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()`, name)
 }
 
-// dropTemporary needs no look at the database, since a copy's name is random.
+// dropTemporary need not check the database, since a copy's name is random.
 func dropTemporary(name string) pg.Statement {
 	return pg.Query(`SELECT pg_drop_replication_slot(slot_name) FROM pg_get_replication_slots() WHERE slot_name = $1`, name)
 }

@@ -12,7 +12,7 @@ import (
 // Pause implements snapshot.Source.
 func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot.Opening, error) {
 	r := s.reader
-	if r.position.step != 0 || r.feed != nil {
+	if r.position.step != 0 || r.stream != nil {
 		return snapshot.Opening{}, &snapshot.NotYetError{}
 	}
 	var now struct {
@@ -23,7 +23,7 @@ func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot
 	if r.status.Standby {
 		place = `SELECT json_build_object('inserted', pg_last_wal_replay_lsn())`
 	}
-	err := pg.AwaitCondition(ctx, pg.PausePatience, "a published transaction is not visible to queries yet: is a synchronous standby away?", func() (bool, error) {
+	err := pg.AwaitCondition(ctx, pg.PauseTimeout, "a published transaction is not visible to queries yet: is a synchronous standby away?", func() (bool, error) {
 		err := s.main.Read(ctx, &now, pg.Query(pg.RunningSQL), pg.Query(place))
 		return !slices.ContainsFunc(r.Unseen, func(xid uint32) bool { return slices.Contains(now.Running, xid) }), err
 	})

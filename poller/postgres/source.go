@@ -45,9 +45,9 @@ type details struct {
 	Revision      string           `json:"publication_revision"`
 	// OnStandby says that the slot was made on one. Otherwise a standby is a primary that was demoted.
 	OnStandby bool `json:"on_standby,omitempty"`
-	// Reach is exclusive: nothing that was committed from there on can have been published.
-	Reach pg.LSN `json:"reach,omitempty"`
-	// Exposed holds the tables of a snapshot window that Reach does not cover yet.
+	// HighWater is exclusive: nothing that was committed from there on can have been published.
+	HighWater pg.LSN `json:"reach,omitempty"`
+	// Exposed holds the tables of a snapshot window that HighWater does not cover yet.
 	Exposed []string `json:"exposed,omitempty"`
 	// Unseen holds the transactions that are published, but that queries could not yet see.
 	Unseen []uint32 `json:"unseen,omitempty"`
@@ -57,9 +57,9 @@ type details struct {
 	Partitions map[string]partition `json:"partitions,omitempty"`
 	// Incomplete holds the tables for which the next read must request a snapshot.
 	Incomplete []string `json:"incomplete,omitempty"`
-	// Pace is set while runs end in the middle of a call: the rows that the last one got through.
+	// LastRunRows is set while runs end in the middle of a call: the rows that the last one got through.
 	// It keeps the server from decoding far more than a slow stream can take.
-	Pace int `json:"pace,omitempty"`
+	LastRunRows int `json:"pace,omitempty"`
 }
 
 // checkpoint is a state.Checkpoint as this source understands it.
@@ -89,7 +89,7 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 		return err
 	}
 	if s.reader != nil {
-		s.reader.closeFeed()
+		s.reader.closeStream()
 		s.main.Close() // with any copy of the earlier slot
 	}
 	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position}
@@ -116,8 +116,8 @@ func (s *Source) Release(ctx context.Context, saved string) error {
 // Close implements poller.Source.
 func (s *Source) Close(ctx context.Context) {
 	if s.reader != nil {
-		s.reader.closeChain(ctx)
-		s.reader.closeFeed()
+		s.reader.closePrefetcher(ctx)
+		s.reader.closeStream()
 		s.reader.dropCopy(ctx)
 		s.reader = nil
 	}

@@ -64,7 +64,7 @@ func (s standbys) confirmed() pg.LSN {
 
 const (
 	standbyAway = "a standby in synchronous_standby_names or synchronized_standby_slots is away or behind, and only what it has is published"
-	standbyCure = "Bring it back, or take it out of that setting. For the first setting, ROWFERRY_SYNCHRONOUS_STANDBYS=ignore also goes on without it"
+	standbyFix  = "Bring it back, or take it out of that setting. For the first setting, ROWFERRY_SYNCHRONOUS_STANDBYS=ignore also goes on without it"
 )
 
 // awaited leaves out those that the user ignores. The server itself makes a failover slot wait for Slots.
@@ -81,19 +81,19 @@ func (r *reader) safeEnd(ctx context.Context) (pg.LSN, error) {
 	if st.Standby || st.Flushed <= r.position.lsn {
 		return st.Flushed, nil
 	}
-	now, began, patience := r.awaited(st.Standbys), time.Now(), min(longWait, pg.TimeLeft(ctx)/2)
+	now, began, timeout := r.awaited(st.Standbys), time.Now(), min(longWait, pg.TimeLeft(ctx)/2)
 	if now.Hidden {
 		r.out.Warn("the database user cannot see how far the synchronous standbys are, so a failover may end in a gap: grant it pg_read_all_stats")
 	}
 	for pause := time.Millisecond; now.confirmed() < st.Flushed; pause = min(2*pause, briefWait/2) {
 		switch waited := time.Since(began); {
-		case now.confirmed() > r.position.lsn && waited > min(briefWait, patience):
+		case now.confirmed() > r.position.lsn && waited > min(briefWait, timeout):
 			return now.confirmed(), nil
-		case waited > patience && patience < longWait && (r.reachedEnd || r.position != r.start):
+		case waited > timeout && timeout < longWait && (r.reachedEnd || r.position != r.start):
 			r.out.Warn(standbyAway)
 			return 0, retry.Sleep(ctx, longWait*2) // The run has done what it could, and its time ends first.
-		case waited > patience:
-			return 0, &poller.StalledError{Reason: standbyAway + ". " + standbyCure}
+		case waited > timeout:
+			return 0, &poller.StalledError{Reason: standbyAway + ". " + standbyFix}
 		}
 		if err := retry.Sleep(ctx, pause); err != nil {
 			return 0, err

@@ -50,7 +50,7 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 			warn(fmt.Sprintf("the table %s is now %s, and is captured under that name: put it in ROWFERRY_TABLES, and run `rowferry setup`", m.Table, m.Now.TableName))
 		}
 		if m.Now != nil && m.Now.Keyless && m.Now.Binding != "" {
-			warn(keylessParentProblem(m.Table) + ": `rowferry doctor` has the cure")
+			warn(keylessParentProblem(m.Table) + ": `rowferry doctor` has the fix")
 		}
 		tables = append(tables, m.Table)
 	}
@@ -63,7 +63,7 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 		_, wasPartition := c.Partitions[table.ID]
 		switch {
 		case known[table.ID]:
-		case table.Published && !wasPartition, st.divided(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return known[leaf.ID] }):
+		case table.Published && !wasPartition, st.publishedByPartition(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return known[leaf.ID] }):
 			tables = append(tables, st.capture(table))
 		default:
 			missing = append(missing, table.String())
@@ -83,16 +83,16 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 
 // gap says why the log lacks changes of a table, or is empty.
 func (c *checkpoint) gap(st *status, m capture.Match) string {
-	leaver, left := m.String(), m.Now != nil && (!m.Now.Published || m.Now.Binding != m.Binding)
+	name, left := m.String(), m.Now != nil && (!m.Now.Published || m.Now.Binding != m.Binding)
 	if m.Binding == byPartition {
 		lost := c.lostPartitions(st, m.ID)
-		leaver, left = cmp.Or(wording.ListSome(lost), leaver), lost != nil || m.Now != nil && m.Now.Published
+		name, left = cmp.Or(wording.ListSome(lost), name), lost != nil || m.Now != nil && m.Now.Published
 	}
 	switch {
 	case m.Replaced:
 		return fmt.Sprintf("the table %s was replaced by another of that name", m.Table)
 	case left:
-		return fmt.Sprintf("the table %s left the publication %s", leaver, c.Publication)
+		return fmt.Sprintf("the table %s left the publication %s", name, c.Publication)
 	}
 	return ""
 }
@@ -102,7 +102,7 @@ func (c *checkpoint) gap(st *status, m capture.Match) string {
 // backlog, which may hold changes from before a gap, with none after them to correct them.
 func (st *status) capture(table *capture.Listed) state.Table {
 	captured := state.Table{ID: table.ID, TableName: table.TableName, Binding: table.Binding, Barrier: st.barrier()}
-	if !table.Published && st.needsDividing(table) {
+	if !table.Published && st.needsByPartition(table) {
 		captured.Binding = byPartition
 	}
 	return captured

@@ -19,8 +19,8 @@ import (
 const (
 	// promotion is what a timeline's history says of one that did not begin with a restore to a chosen point.
 	promotion = "no recovery target specified"
-	// lingerReach is how far ahead a lingering run claims, so that it need not write to the store before every event.
-	lingerReach = 64 << 20
+	// highWaterMargin is how far ahead a lingering run sets the high-water mark, so that it need not write to the store before every event.
+	highWaterMargin = 64 << 20
 )
 
 // follow moves a checkpoint onto the server's timeline, unless consumers may have seen
@@ -33,8 +33,8 @@ func (s *Source) follow(ctx context.Context, c *checkpoint, st *status) (rewound
 	if err != nil {
 		return false, err
 	}
-	if fork < c.Reach {
-		return false, &poller.GapError{Reason: fmt.Sprintf("after a failover, the server has the old primary's WAL only below %s, and changes up to %s may have been published", fork, c.Reach)}
+	if fork < c.HighWater {
+		return false, &poller.GapError{Reason: fmt.Sprintf("after a failover, the server has the old primary's WAL only below %s, and changes up to %s may have been published", fork, c.HighWater)}
 	}
 	exposed := slices.DeleteFunc(slices.Clone(c.Exposed), func(id string) bool { return !c.captures(id) })
 	if len(exposed) > 0 {
@@ -95,7 +95,7 @@ func (s *Source) findFork(ctx context.Context, earlier, present string) (fork pg
 func (r *reader) crossFailover(ctx context.Context, st *status) error {
 	next := *r.checkpoint
 	if r.status != nil && st.Timeline != r.Server.Timeline {
-		next.Reach = r.reached // This run knows better than what it claimed.
+		next.HighWater = r.reached // This run knows better than what it saved.
 	}
 	rewound, err := r.follow(ctx, &next, st)
 	if err == nil {
@@ -122,41 +122,41 @@ func (r *reader) crossFailover(ctx context.Context, st *status) error {
 	return nil
 }
 
-// settleReach uses a fresh look at the same timeline, beyond whose end nobody can have published.
-func (r *reader) settleReach(st *status) {
+// lowerHighWater uses a fresh status of the same timeline, beyond whose end nobody can have published.
+func (r *reader) lowerHighWater(st *status) {
 	if r.status == nil {
-		r.Reach = min(r.Reach, max(st.Flushed, r.position.lsn))
-		r.reached = r.Reach
+		r.HighWater = min(r.HighWater, max(st.Flushed, r.position.lsn))
+		r.reached = r.HighWater
 	}
 	if len(r.Exposed) > 0 {
 		r.Exposed, r.reached = nil, max(r.reached, st.Flushed)
-		r.Reach = max(r.Reach, r.reached)
+		r.HighWater = max(r.HighWater, r.reached)
 	}
 }
 
-// claim saves, before a change of this commit is published, that it may have been.
-func (r *reader) claim(ctx context.Context, commit pg.LSN) error {
-	if r.reached = max(r.reached, commit+1); r.reached <= r.Reach {
+// raiseHighWater saves, before a change of this commit is published, that it may have been.
+func (r *reader) raiseHighWater(ctx context.Context, commit pg.LSN) error {
+	if r.reached = max(r.reached, commit+1); r.reached <= r.HighWater {
 		return nil
 	}
-	if r.Reach = max(r.end, r.reached); r.settings.Linger {
-		r.Reach += lingerReach
+	if r.HighWater = max(r.end, r.reached); r.settings.Linger {
+		r.HighWater += highWaterMargin
 	}
 	r.describe()
 	return r.checkpoints.Save(ctx)
 }
 
-// claimRead is claim for a value that a query read when the log ended at flushed. It claims
-// ahead, since the log may move between any two such queries.
-func (r *reader) claimRead(ctx context.Context, flushed []byte) error {
+// raiseHighWaterForRead is the same for a value that a query read when the log ended at flushed. It adds
+// the margin, since the log may move between any two such queries.
+func (r *reader) raiseHighWaterForRead(ctx context.Context, flushed []byte) error {
 	var end pg.LSN
 	if err := end.UnmarshalText(flushed); err != nil {
 		return err
 	}
-	if r.reached = max(r.reached, end); r.reached <= r.Reach {
+	if r.reached = max(r.reached, end); r.reached <= r.HighWater {
 		return nil
 	}
-	r.Reach = r.reached + lingerReach
+	r.HighWater = r.reached + highWaterMargin
 	r.describe()
 	return r.checkpoints.Save(ctx)
 }
@@ -171,7 +171,7 @@ func (r *reader) readsAhead() bool {
 // expose notes, with the window that is about to be saved, that its rows may be newer than any standby's.
 func (r *reader) expose() {
 	r.reached = max(r.reached, r.position.lsn)
-	r.Reach = max(r.Reach, r.reached)
+	r.HighWater = max(r.HighWater, r.reached)
 	if r.readsAhead() {
 		r.Exposed = nil
 		for _, snapshot := range r.checkpoints.State().Snapshots {
@@ -183,21 +183,21 @@ func (r *reader) expose() {
 	r.describe()
 }
 
-// Finish implements poller.Finisher. It gives back what claim took ahead.
+// Finish implements poller.Finisher. It takes the margin off the high-water mark.
 func (s *Source) Finish(ctx context.Context) (err error) {
 	r := s.reader
 	if r == nil || r.status == nil {
 		return nil
 	}
-	if r.closeChain(ctx); r.feed != nil {
-		err = r.stopFeed(ctx)
+	if r.closePrefetcher(ctx); r.stream != nil {
+		err = r.stopStream(ctx)
 	}
 	if len(r.Exposed) > 0 && r.checkpoints.State().Window == nil {
 		if st := (&status{}); r.main.Read(ctx, st, pg.Query(serverSQL)) == nil && st.Identity == r.Server {
-			r.settleReach(st)
+			r.lowerHighWater(st)
 		}
 	}
-	r.Reach = r.reached
+	r.HighWater = r.reached
 	r.describe()
 	return err
 }

@@ -16,8 +16,8 @@ type column struct {
 	// ordinal is its place in a capture instance, from 1.
 	ordinal int
 	values.SQLServerType
-	collation                             string
-	nullable, computed, aliased, obscured bool
+	collation                           string
+	nullable, computed, aliased, masked bool
 }
 
 // uniqueKey is an index that gives every row one place.
@@ -71,7 +71,7 @@ func loadCatalog(b *batch, ids []string) catalog {
 	}
 	b.each(fmt.Sprintf(columnsSQL, idList(ids)), func(r row) {
 		c := column{
-			name: r.text(1), number: r.number(2), collation: r.text(8), nullable: r.flag(9), computed: r.flag(10), obscured: r.flag(11),
+			name: r.text(1), number: r.number(2), collation: r.text(8), nullable: r.flag(9), computed: r.flag(10), masked: r.flag(11),
 			SQLServerType: values.SQLServerType{Name: r.text(3), Length: r.number(5), Precision: r.number(6), Scale: r.number(7)},
 		}
 		if c.CLR = r.number(12) == clrTypeID; c.CLR {

@@ -38,7 +38,7 @@ type checkpoint struct {
 type boundTable struct {
 	state.Table
 	instanceID, instanceName string
-	// from is the first commit of it that the pipeline owes. While the instance's start is
+	// from is the first commit of it that the pipeline must publish. While the instance's start is
 	// pending, it is where the pipeline stood when the table was added.
 	from    lsn
 	pending bool
@@ -141,10 +141,10 @@ func (c *checkpoint) follow(ctx context.Context, db *session, st *status, t *bou
 		}
 		t.from, t.pending = in.start, false
 	}
-	owed := later(t.from, c.position.commit)
+	needed := later(t.from, c.position.commit)
 	if now != nil && len(now.instances) > 0 && !t.pending {
 		// Two instances number a transaction's commands differently, so a half-read one is finished first.
-		if newest := now.newest(); newest != in && newest.start.known() && !owed.below(newest.start) && !c.position.inside {
+		if newest := now.newest(); newest != in && newest.start.known() && !needed.below(newest.start) && !c.position.inside {
 			in = newest
 			t.bind(in)
 		}
@@ -153,14 +153,14 @@ func (c *checkpoint) follow(ctx context.Context, db *session, st *status, t *bou
 	case in == nil:
 		gap, err = c.explainAbsence(ctx, db, st, t)
 		// Only a replica that has reached an instance's start is sure to have seen it made.
-		if gap != "" && st.replica && (t.pending || st.newest.LSN.next().below(owed)) {
+		if gap != "" && st.replica && (t.pending || st.newest.LSN.next().below(needed)) {
 			return "", notOnReplica(fmt.Sprintf("the capture instance %s of %s", t.instanceName, t))
 		}
 		return gap, err
 	case !in.start.known():
 		return "", fmt.Errorf("the server does not tell where the capture instance %s starts: check that the database user may read it", in.name)
-	case owed.below(in.start):
-		return fmt.Sprintf("cleanup has removed the changes of %s below %s, and the checkpoint is at %s", t, in.start, owed), nil
+	case needed.below(in.start):
+		return fmt.Sprintf("cleanup has removed the changes of %s below %s, and the checkpoint is at %s", t, in.start, needed), nil
 	}
 	return "", nil
 }

@@ -58,7 +58,7 @@ func (t *chunkedTable) arrange(l *layout, d *envelope.Definition) error {
 		}
 	}
 	// A masked key would come back as its mask, and a sql_variant without its type.
-	for _, k := range t.catalogTable.key(func(c column) bool { return c.Name != "sql_variant" && !c.obscured }) {
+	for _, k := range t.catalogTable.key(func(c column) bool { return c.Name != "sql_variant" && !c.masked }) {
 		col := present[numbered(present, k.number)]
 		t.order, list, key = append(t.order, orderColumn{col, k.descending, col.Writer()}), append(list, col.selector()), append(key, col.name)
 	}

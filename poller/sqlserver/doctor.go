@@ -105,7 +105,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller
 func (s *Source) diagnoseRights(ctx context.Context, polled *status) (findings capture.Findings) {
 	whole := polled
 	if s.settings.AdminSource != s.settings.Source {
-		if st, err := s.admin.inspect(ctx, look{}); err == nil {
+		if st, err := s.admin.inspect(ctx, statusQuery{}); err == nil {
 			whole = st
 		}
 	}

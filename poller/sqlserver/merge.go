@@ -9,16 +9,16 @@ import (
 
 var serialNumbers = [...][]byte{[]byte("1"), []byte("2")}
 
-// merge publishes the feeds' changes in the order of their places, and counts them.
-func (r *reader) merge(ctx context.Context, feeds []*feed, commits []commit) (count int, err error) {
-	byHead := func(a, b *feed) int { return a.head().compare(b.head()) }
-	feeds = slices.DeleteFunc(feeds, (*feed).drained)
-	slices.SortFunc(feeds, byHead)
+// merge publishes the cursors' changes in the order of their places, and counts them.
+func (r *reader) merge(ctx context.Context, cursors []*changeCursor, commits []commit) (count int, err error) {
+	byHead := func(a, b *changeCursor) int { return a.head().compare(b.head()) }
+	cursors = slices.DeleteFunc(cursors, (*changeCursor).drained)
+	slices.SortFunc(cursors, byHead)
 	change := envelope.Change{Details: make([][]byte, detailCount)}
 	var previous place
-	for ; len(feeds) > 0; count++ {
-		f := feeds[0]
-		at := *f.head()
+	for ; len(cursors) > 0; count++ {
+		cur := cursors[0]
+		at := *cur.head()
 		if at.commit != previous.commit {
 			if err := r.endTransaction(ctx, previous.commit, &change); err != nil {
 				return count, err
@@ -29,22 +29,22 @@ func (r *reader) merge(ctx context.Context, feeds []*feed, commits []commit) (co
 		if at.operation == opBefore || at.operation == opInsert && previous == (place{at.commit, at.command, at.seqval, opDelete}) {
 			serial = 1
 		}
-		f.take(&change)
+		cur.take(&change)
 		change.Position = logPosition{epoch: r.position.epoch, place: at, inside: true}.append(change.Position[:0])
 		change.Details[detailChangeLSN], change.Details[detailSerial] = at.seqval.appendJSON(change.Details[detailChangeLSN][:0]), serialNumbers[serial]
-		if err := r.encoder.Publish(ctx, f.table, &change); err != nil {
+		if err := r.encoder.Publish(ctx, cur.table, &change); err != nil {
 			return count, err
 		}
 		previous = at
-		if err := f.refill(ctx); err != nil {
+		if err := cur.refill(ctx); err != nil {
 			return count, err
 		}
-		if f.drained() {
-			feeds = feeds[1:]
-		} else if len(feeds) > 1 && byHead(f, feeds[1]) > 0 {
-			i, _ := slices.BinarySearchFunc(feeds[1:], f, byHead)
-			copy(feeds, feeds[1:i+1])
-			feeds[i] = f
+		if cur.drained() {
+			cursors = cursors[1:]
+		} else if len(cursors) > 1 && byHead(cur, cursors[1]) > 0 {
+			i, _ := slices.BinarySearchFunc(cursors[1:], cur, byHead)
+			copy(cursors, cursors[1:i+1])
+			cursors[i] = cur
 		}
 	}
 	return count, r.endTransaction(ctx, previous.commit, &change)

@@ -55,7 +55,7 @@ func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owne
 	if err != nil || !c.hasLog() {
 		return poller.Owner{}, err
 	}
-	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+	st, err := s.admin.inspect(ctx, statusQuery{anchor: c.Anchor.LSN})
 	if err != nil {
 		return poller.Owner{}, err
 	}

@@ -99,31 +99,31 @@ func unchanged(mask []byte, ordinal int) bool {
 	return at >= 0 && mask[at]>>((ordinal-1)%8)&1 == 0
 }
 
-// take moves the feed's next change into change.
-func (f *feed) take(change *envelope.Change) {
-	operation := f.head().operation
-	f.page.row(f.taken, f.first)
-	f.taken++
+// take moves the cursor's next change into change.
+func (cur *changeCursor) take(change *envelope.Change) {
+	operation := cur.head().operation
+	cur.page.row(cur.taken, cur.first)
+	cur.taken++
 	var mask []byte
 	switch operation {
 	case opInsert:
-		change.Op, change.Before, change.After = envelope.Create, nil, f.first
+		change.Op, change.Before, change.After = envelope.Create, nil, cur.first
 		return
 	case opDelete:
-		change.Op, change.Before, change.After = envelope.Delete, f.first, nil
+		change.Op, change.Before, change.After = envelope.Delete, cur.first, nil
 	default:
-		change.Op, change.Before, change.After = envelope.Update, f.first, f.second
-		mask = f.page.row(f.taken, f.second)
-		f.taken++
+		change.Op, change.Before, change.After = envelope.Update, cur.first, cur.second
+		mask = cur.page.row(cur.taken, cur.second)
+		cur.taken++
 	}
 	// An old row lacks the large values that stayed the same, and never has a text, ntext or image.
-	for i := range f.first {
-		switch col := &f.columns[i]; {
-		case f.first[i].Kind != envelope.Null:
+	for i := range cur.first {
+		switch col := &cur.columns[i]; {
+		case cur.first[i].Kind != envelope.Null:
 		case unchanged(mask, col.ordinal):
-			f.first[i] = f.second[i]
+			cur.first[i] = cur.second[i]
 		case col.Legacy():
-			f.first[i].Kind = envelope.Unavailable
+			cur.first[i].Kind = envelope.Unavailable
 		}
 	}
 }

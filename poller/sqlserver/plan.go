@@ -162,7 +162,7 @@ func (p *plan) advise(ctx context.Context, db *session, warn func(string)) error
 			{filtered[table.id], "has row-level security: unless its policy shows rowferry's user every row, snapshots leave rows out"},
 			{now.key(func(c column) bool { return !c.computed }) == nil, "has no primary key of stored columns, so its events have no key: add one, or set ROWFERRY_MESSAGE_KEY_COLUMNS"},
 			{has(func(c column) bool { return c.computed }), "has computed columns, which the server does not capture, so events leave them out"},
-			{has(func(c column) bool { return c.obscured }),
+			{has(func(c column) bool { return c.masked }),
 				"has masked columns. Snapshots fail unless rowferry's user has UNMASK, and changes may hold the real values either way: to keep those out of the stream, put the columns in ROWFERRY_COLUMN_EXCLUDE_LIST"},
 			{has(func(c column) bool { return c.Length < 0 || c.Legacy() }),
 				"has large columns, and the server refuses to write more than 'max text repl size' to a captured one: set that option to -1 if values exceed 64 KiB"},

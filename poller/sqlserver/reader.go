@@ -90,7 +90,7 @@ func (r *reader) prepare(ctx context.Context) (st *status, err error) {
 			}
 		}
 	}
-	if st, err = r.main.inspect(ctx, look{anchor: r.Anchor.LSN, from: r.position.commit, count: r.span, zone: r.zone}); err != nil {
+	if st, err = r.main.inspect(ctx, statusQuery{anchor: r.Anchor.LSN, from: r.position.commit, count: r.span, zone: r.zone}); err != nil {
 		return nil, err
 	}
 	earlier := slices.Clone(r.tables)
@@ -184,13 +184,13 @@ func (r *reader) checkCapture(st *status) error {
 	return &poller.StalledError{Reason: reason}
 }
 
-// explain looks again after a failed read. The server's errors for a purged range, a dropped
+// explain inspects the database again after a failed read. The server's errors for a purged range, a dropped
 // instance and a lost permission name neither the cause nor the table.
 func (r *reader) explain(ctx context.Context, failure error) error {
 	if ctx.Err() != nil || !errors.Is(failure, errUnreadable) && !errors.Is(failure, errWentBack) && !hasNumber(failure, unknownObject, outsideRange, permissionDenied, noVisibleCapture) {
 		return failure
 	}
-	st, err := r.main.inspect(ctx, look{anchor: r.Anchor.LSN})
+	st, err := r.main.inspect(ctx, statusQuery{anchor: r.Anchor.LSN})
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), failure)
 	}
@@ -200,41 +200,41 @@ func (r *reader) explain(ctx context.Context, failure error) error {
 
 // readRange publishes the changes of these commits, and counts them.
 func (r *reader) readRange(ctx context.Context, st *status, commits []commit) (int, error) {
-	feeds, err := r.activeFeeds(ctx, st, commits[len(commits)-1].LSN)
-	if err != nil || len(feeds) == 0 {
+	cursors, err := r.activeCursors(ctx, st, commits[len(commits)-1].LSN)
+	if err != nil || len(cursors) == 0 {
 		return 0, err
 	}
 	fetchCtx, cancel := context.WithCancel(ctx)
 	defer func() {
 		cancel()
-		for _, f := range feeds {
-			f.abandon()
+		for _, cur := range cursors {
+			cur.abandon()
 		}
 	}()
-	for some := range slices.Chunk(feeds, tablesPerBatch) {
-		if err := r.defineFeeds(ctx, st, some); err != nil {
+	for some := range slices.Chunk(cursors, tablesPerBatch) {
+		if err := r.defineCursors(ctx, st, some); err != nil {
 			return 0, err
 		}
-		if err := openFeeds(fetchCtx, some, len(feeds)); err != nil {
+		if err := openCursors(fetchCtx, some, len(cursors)); err != nil {
 			return 0, err
 		}
 	}
-	return r.merge(fetchCtx, slices.Clone(feeds), commits)
+	return r.merge(fetchCtx, slices.Clone(cursors), commits)
 }
 
-// activeFeeds finds the tables that have changes up to an LSN, in one round trip for many.
-func (r *reader) activeFeeds(ctx context.Context, st *status, to lsn) (active []*feed, err error) {
+// activeCursors finds the tables that have changes up to an LSN, in one round trip for many.
+func (r *reader) activeCursors(ctx context.Context, st *status, to lsn) (active []*changeCursor, err error) {
 	for some := range slices.Chunk(r.tables, tablesPerBatch) {
 		b := reaches(to)
 		for i := range some {
 			t := &some[i]
-			f := &feed{db: &r.main, bound: t, instance: st.byID[t.ID].instance(t.instanceID), direct: r.Direct, to: to, cursor: r.position.place}
+			cur := &changeCursor{db: &r.main, bound: t, instance: st.byID[t.ID].instance(t.instanceID), direct: r.Direct, to: to, unfetched: r.position.place}
 			// A transaction's markers count all its events.
 			if r.position.commit.below(t.from) || r.settings.ProvideTransactionMetadata {
-				f.cursor = place{commit: later(t.from, r.position.commit)}
+				cur.unfetched = place{commit: later(t.from, r.position.commit)}
 			}
-			if !t.pending && !to.below(f.cursor.commit) {
-				f.probe(b, func() { active = append(active, f) })
+			if !t.pending && !to.below(cur.unfetched.commit) {
+				cur.probe(b, func() { active = append(active, cur) })
 			}
 		}
 		if err := r.main.run(ctx, b); err != nil {
@@ -244,27 +244,27 @@ func (r *reader) activeFeeds(ctx context.Context, st *status, to lsn) (active []
 	return active, nil
 }
 
-// defineFeeds runs for every range, because a column's new type reaches old change rows too.
-func (r *reader) defineFeeds(ctx context.Context, st *status, feeds []*feed) (err error) {
-	b, captured, ids := &batch{}, make([][]column, len(feeds)), make([]string, len(feeds))
-	for i, f := range feeds {
-		ids[i] = f.bound.ID
-		loadCaptured(b, f.instance, &captured[i])
+// defineCursors runs for every range, because a column's new type reaches old change rows too.
+func (r *reader) defineCursors(ctx context.Context, st *status, cursors []*changeCursor) (err error) {
+	b, captured, ids := &batch{}, make([][]column, len(cursors)), make([]string, len(cursors))
+	for i, cur := range cursors {
+		ids[i] = cur.bound.ID
+		loadCaptured(b, cur.instance, &captured[i])
 	}
 	cat := loadCatalog(b, ids)
 	if err := r.main.run(ctx, b); err != nil {
 		return err
 	}
-	for i, f := range feeds {
+	for i, cur := range cursors {
 		now := st.byID[ids[i]]
 		made := fmt.Sprint(ids[i], now.TableName, cat[ids[i]], captured[i])
-		if f.layout = r.compiled[made]; f.layout != nil {
+		if cur.layout = r.compiled[made]; cur.layout != nil {
 			continue
 		}
-		if f.layout, _, err = r.compile(r.settings, r.encoder, f.bound, now.TableName, cat[ids[i]], captured[i]); err != nil {
+		if cur.layout, _, err = r.compile(r.settings, r.encoder, cur.bound, now.TableName, cat[ids[i]], captured[i]); err != nil {
 			return err
 		}
-		if r.compiled[made] = f.layout; f.instance == now.newest() {
+		if r.compiled[made] = cur.layout; cur.instance == now.newest() {
 			warnOfUncaptured(r.settings, now.TableName, cat[ids[i]], func(c column) bool { return numbered(captured[i], c.number) >= 0 }, r.out.Warn)
 		}
 	}

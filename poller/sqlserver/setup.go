@@ -151,7 +151,7 @@ func (s *Source) Undo(ctx context.Context) error {
 	if s.attempt == nil {
 		return nil
 	}
-	now, err := s.admin.inspect(ctx, look{})
+	now, err := s.admin.inspect(ctx, statusQuery{})
 	if err != nil {
 		return err
 	}

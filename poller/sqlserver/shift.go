@@ -35,7 +35,7 @@ func (s *shifts) has(commit lsn) bool {
 
 // stopAtShift ends a page from the function before its first transaction that is in doubt.
 // It asks the server only about those with enough deletes and inserts, and one that is not all there.
-func (f *feed) stopAtShift(ctx context.Context, p *page) error {
+func (cur *changeCursor) stopAtShift(ctx context.Context, p *page) error {
 	var suspects []lsn
 	var counts [opAfter + 1]int
 	for i, at := range p.places {
@@ -44,7 +44,7 @@ func (f *feed) stopAtShift(ctx context.Context, p *page) error {
 			continue
 		}
 		deletes, inserts := counts[opDelete], counts[opInsert]
-		if f.shifts.checked.below(at.commit) && (deletes > 0 && inserts > 0 && deletes+inserts > 2 || p.cut && p.next.commit == at.commit) {
+		if cur.shifts.checked.below(at.commit) && (deletes > 0 && inserts > 0 && deletes+inserts > 2 || p.cut && p.next.commit == at.commit) {
 			suspects = append(suspects, at.commit)
 		}
 		clear(counts[:])
@@ -52,40 +52,40 @@ func (f *feed) stopAtShift(ctx context.Context, p *page) error {
 	if len(suspects) == 0 {
 		return nil
 	}
-	if err := f.findShifts(ctx, suspects[0], suspects[len(suspects)-1]); err != nil {
+	if err := cur.findShifts(ctx, suspects[0], suspects[len(suspects)-1]); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(p.places, func(at place) bool { return f.shifts.has(at.commit) }); i >= 0 {
-		f.cursor, p.places = place{commit: p.places[i].commit}, p.places[:i]
+	if i := slices.IndexFunc(p.places, func(at place) bool { return cur.shifts.has(at.commit) }); i >= 0 {
+		cur.unfetched, p.places = place{commit: p.places[i].commit}, p.places[:i]
 	}
 	return nil
 }
 
 // findShifts leaves the comparing of keys to the server, which knows their collations.
-func (f *feed) findShifts(ctx context.Context, from, to lsn) error {
-	if f.shifts.checked = to; f.direct || !f.table.Keyed() {
+func (cur *changeCursor) findShifts(ctx context.Context, from, to lsn) error {
+	if cur.shifts.checked = to; cur.direct || !cur.table.Keyed() {
 		return nil
 	}
 	busy := map[lsn]bool{}
 	b := &batch{}
-	b.each("SELECT __$start_lsn FROM "+f.changes(b, false, from, to)+` AND __$operation <= 2 GROUP BY __$start_lsn
+	b.each("SELECT __$start_lsn FROM "+cur.changes(b, false, from, to)+` AND __$operation <= 2 GROUP BY __$start_lsn
 HAVING MIN(__$operation) = 1 AND MAX(__$operation) = 2 AND COUNT(*) > 2`, func(r row) { busy[r.lsn(0)] = true })
-	f.guard(b, from)
-	if err := f.db.run(ctx, b); err != nil || len(busy) == 0 {
+	cur.checkStart(b, from)
+	if err := cur.db.run(ctx, b); err != nil || len(busy) == 0 {
 		return err
 	}
 	var key []string
-	for _, i := range f.table.KeyColumns() {
-		key = append(key, identifier(f.columns[i].name))
+	for _, i := range cur.table.KeyColumns() {
+		key = append(key, identifier(cur.columns[i].name))
 	}
 	b = &batch{}
 	b.each(fmt.Sprintf(`SELECT DISTINCT __$start_lsn FROM %s AND __$operation <= 2 GROUP BY __$start_lsn, %s
 HAVING MIN(CASE WHEN __$operation = 2 THEN __$seqval END) < MAX(CASE WHEN __$operation = 1 THEN __$seqval END) ORDER BY __$start_lsn`,
-		f.changes(b, false, from, to), strings.Join(key, ", ")), func(r row) {
+		cur.changes(b, false, from, to), strings.Join(key, ", ")), func(r row) {
 		if busy[r.lsn(0)] {
-			f.shifts.commits = append(f.shifts.commits, r.lsn(0))
+			cur.shifts.commits = append(cur.shifts.commits, r.lsn(0))
 		}
 	})
-	f.guard(b, from)
-	return f.db.run(ctx, b)
+	cur.checkStart(b, from)
+	return cur.db.run(ctx, b)
 }

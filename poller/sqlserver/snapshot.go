@@ -18,7 +18,7 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// Pause implements snapshot.Source. Capture trails the tables, so all that is published is in
+// Pause implements snapshot.Source. Capture lags behind the tables, so all that is published is in
 // them. A row may be read ahead of the log, whose changes then bring it there again.
 func (s *Source) Pause(_ context.Context, window uint64, _ bool) (snapshot.Opening, error) {
 	at := s.reader.position
@@ -148,7 +148,7 @@ func (t *chunkedTable) checkUnmasked(ctx context.Context) error {
 	b := &batch{}
 	var masked []string
 	for place, col := range t.columns {
-		if i := numbered(t.catalogTable.columns, col.number); i >= 0 && t.catalogTable.columns[i].obscured && t.table.Reads(place) {
+		if i := numbered(t.catalogTable.columns, col.number); i >= 0 && t.catalogTable.columns[i].masked && t.table.Reads(place) {
 			name := t.catalogTable.columns[i].name
 			// Only servers from 2022 on have the permission for a column.
 			b.each(fmt.Sprintf("SELECT HAS_PERMS_BY_NAME(%s, 'DATABASE', 'UNMASK'), HAS_PERMS_BY_NAME(%s, 'OBJECT', 'UNMASK', %s, 'COLUMN')",

@@ -2,7 +2,7 @@
 //
 // Each read fixes a range of commit LSNs, pages through every table's changes in it, and
 // merges them. Cleanup knows nothing of readers, and a purged range reads as an empty one,
-// so every statement that reads changes is followed by a look at its instance's lowest LSN.
+// so every statement that reads changes is followed by a check of its instance's lowest LSN.
 package sqlserver
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// Connectors are the ways into the database.
+// Connectors make the connections.
 type Connectors struct {
 	// Reader reads changes and Snapshot reads tables, both perhaps on a replica. Admin enables capture.
 	Reader, Admin, Snapshot Connector

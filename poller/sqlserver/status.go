@@ -11,7 +11,7 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// status is the database as one look shows it. Instances are listed after the commits are
+// status is the database as one inspection shows it. Instances are listed after the commits are
 // fixed, so one that has no start yet begins after all of those.
 type status struct {
 	server
@@ -36,14 +36,14 @@ type commit struct {
 
 // anchor is a commit, and what tells it from another that reuses its LSN after a restore.
 type anchor struct {
-	LSN   lsn    `json:"lsn"`
-	Stamp string `json:"stamp"`
+	LSN         lsn    `json:"lsn"`
+	Fingerprint string `json:"stamp"`
 }
 
-// localTime is the commit's time on the server's clock, with which the stamp begins.
+// localTime is the commit's time on the server's clock, with which the fingerprint begins.
 func (a anchor) localTime() time.Time {
 	var milliseconds int64
-	_, _ = fmt.Sscanf(a.Stamp, "%d/", &milliseconds)
+	_, _ = fmt.Sscanf(a.Fingerprint, "%d/", &milliseconds)
 	return time.UnixMilli(milliseconds)
 }
 
@@ -77,14 +77,14 @@ func (t *sourceTable) instance(id string) *instance {
 
 func (t *sourceTable) newest() *instance { return t.instances[len(t.instances)-1] }
 
-// look says which commits a status is to have.
-type look struct {
+// statusQuery says which commits a status is to have.
+type statusQuery struct {
 	anchor, from lsn
 	count        int
 	zone         string
 }
 
-func (s *session) inspect(ctx context.Context, l look) (*status, error) {
+func (s *session) inspect(ctx context.Context, q statusQuery) (*status, error) {
 	st := &status{byID: map[string]*sourceTable{}}
 	b := new(batch).each("SELECT is_cdc_enabled, SYSDATETIMEOFFSET() FROM sys.databases WHERE name = DB_NAME()", func(r row) { st.enabled, st.now = r.flag(0), r.time(1) })
 	b.each("SELECT object_id, SCHEMA_NAME(schema_id), name, is_tracked_by_cdc FROM sys.tables WHERE is_ms_shipped = 0 ORDER BY 2, 3", func(r row) {
@@ -95,7 +95,7 @@ func (s *session) inspect(ctx context.Context, l look) (*status, error) {
 	err := s.run(ctx, b)
 	st.Index()
 	if st.server = s.server; err == nil && st.enabled {
-		err = s.run(ctx, st.captureQueries(l))
+		err = s.run(ctx, st.captureQueries(q))
 	}
 	if err != nil && !hasNumber(err, noVisibleCapture) {
 		return nil, fmt.Errorf("inspecting change data checkpoint: %w", err)
@@ -110,29 +110,29 @@ func (s *session) inspect(ctx context.Context, l look) (*status, error) {
 // load returns a checkpoint, and the database's status with the checkpoint's anchor.
 func (s *session) load(ctx context.Context, saved state.Checkpoint) (c *checkpoint, st *status, err error) {
 	if c, err = parseCheckpoint(saved); err == nil {
-		st, err = s.inspect(ctx, look{anchor: c.Anchor.LSN})
+		st, err = s.inspect(ctx, statusQuery{anchor: c.Anchor.LSN})
 	}
 	return c, st, err
 }
 
-func (st *status) captureQueries(l look) *batch {
+func (st *status) captureQueries(q statusQuery) *batch {
 	b := &batch{}
 	zoned := "NULL"
-	if l.zone != "" {
-		zoned = "tran_end_time AT TIME ZONE " + b.bind(l.zone)
+	if q.zone != "" {
+		zoned = "tran_end_time AT TIME ZONE " + b.bind(q.zone)
 	}
 	commits := func(top, rest string, keep func(commit)) {
 		b.each(fmt.Sprintf("SELECT TOP (%s) start_lsn, tran_end_time, tran_id, %s FROM cdc.lsn_time_mapping %s", top, zoned, rest), func(r row) {
 			c := commit{anchor: anchor{r.lsn(0), fmt.Sprintf("%d/%x", r.time(1).UnixMilli(), r[2])}, local: r.time(1), utc: r.time(3)}
-			if l.zone == "" {
+			if q.zone == "" {
 				c.utc = c.local.Add(-st.offset())
 			}
 			keep(c)
 		})
 	}
-	commits(b.bind(int64(l.count)), "WHERE start_lsn >= "+b.bind(l.from)+" ORDER BY start_lsn", func(c commit) { st.commits = append(st.commits, c) })
+	commits(b.bind(int64(q.count)), "WHERE start_lsn >= "+b.bind(q.from)+" ORDER BY start_lsn", func(c commit) { st.commits = append(st.commits, c) })
 	commits("1", "ORDER BY start_lsn DESC", func(c commit) { st.newest = c })
-	commits("1", "WHERE start_lsn = "+b.bind(l.anchor), func(c commit) { st.anchored = c })
+	commits("1", "WHERE start_lsn = "+b.bind(q.anchor), func(c commit) { st.anchored = c })
 	commits("1", "ORDER BY start_lsn", func(c commit) { st.oldest = c })
 	// Unlike cdc.change_tables, the procedure needs no grant beyond SELECT on the source table.
 	return b.each("EXEC sys.sp_cdc_help_change_data_capture", func(r row) {

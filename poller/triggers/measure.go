@@ -39,7 +39,7 @@ func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Ba
 	retained := float64(bytes)
 	if rows == sampleRows && log.Newest > last {
 		// The ids of transactions that rolled back must not trip the guard.
-		most, err := s.db.ceiling(ctx, each)
+		most, err := s.db.maxBytes(ctx, each)
 		if err != nil {
 			return poller.Backlog{}, err
 		}

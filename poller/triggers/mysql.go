@@ -92,15 +92,15 @@ func (m *mysqlEngine) scan(ctx context.Context, limit int, visit func([][]byte) 
 	return m.main.Rows(ctx, m.log.sql(`SELECT id, bytes FROM #changes WHERE id > 0 ORDER BY id LIMIT %d`, limit), visit)
 }
 
-// ceiling doubles the optimizer's count, which is never more than half of a table.
-func (m *mysqlEngine) ceiling(ctx context.Context, bytesEach float64) (float64, error) {
+// maxBytes doubles the optimizer's count, which is never more than half of a table.
+func (m *mysqlEngine) maxBytes(ctx context.Context, bytesEach float64) (float64, error) {
 	rows, err := m.main.Estimate(ctx, m.log.sql(`SELECT id FROM #changes WHERE id > 0`))
 	return 2 * float64(rows) * bytesEach, err
 }
 
-// stamp and remove decide by a locking read. ROW_COUNT() would not do: the server runs on after
+// seal and remove decide by a locking read. ROW_COUNT() would not do: the server runs on after
 // its client has died, and the failure to send it an answer resets that.
-func (m *mysqlEngine) stamp(ctx context.Context, generation string, b batch) error {
+func (m *mysqlEngine) seal(ctx context.Context, generation string, b batch) error {
 	return m.main.Exec(ctx, m.log.sql(`START TRANSACTION;
 		SELECT COUNT(*) INTO @won FROM #control WHERE generation = %[1]s AND batch = %[2]d - 1 FOR UPDATE;
 		INSERT INTO #batches SELECT %[2]d, %[1]s, '%[3]s' FROM DUAL WHERE @won = 1;

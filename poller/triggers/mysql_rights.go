@@ -15,8 +15,8 @@ import (
 type mysqlAccess struct {
 	*mysqlGrants
 	mariaDB, readOnly bool
-	// distrustful says that making a trigger takes a superuser. logsStatements is for binlog_format.
-	distrustful, logsStatements bool
+	// needsSuperuser says that making a trigger takes a superuser. logsStatements is for binlog_format.
+	needsSuperuser, logsStatements bool
 	// procedures holds the comment of each that the session can see.
 	procedures map[string]string
 }
@@ -29,7 +29,7 @@ func loadMySQLAccess(ctx context.Context, db *mysql.Session) (*mysqlAccess, erro
 		return nil, fmt.Errorf("checking the server's settings: %w", err)
 	}
 	first := rows[0]
-	a := &mysqlAccess{mariaDB: first[1] == "1", readOnly: first[2] == "1", distrustful: first[3] == "1", logsStatements: first[4] == "1", procedures: map[string]string{}}
+	a := &mysqlAccess{mariaDB: first[1] == "1", readOnly: first[2] == "1", needsSuperuser: first[3] == "1", logsStatements: first[4] == "1", procedures: map[string]string{}}
 	for _, row := range rows {
 		a.procedures[row[5]] = row[6]
 	}
@@ -38,7 +38,7 @@ func loadMySQLAccess(ctx context.Context, db *mysql.Session) (*mysqlAccess, erro
 }
 
 func (a *mysqlAccess) trusted() bool {
-	return !a.distrustful || a.hasGlobal("SUPER", "SET_USER_ID", "SET_ANY_DEFINER")
+	return !a.needsSuperuser || a.hasGlobal("SUPER", "SET_USER_ID", "SET_ANY_DEFINER")
 }
 
 // pollerRights leaves out DROP, which only the guard needs.
@@ -62,7 +62,7 @@ func (m *mysqlEngine) checkRights(_ context.Context, p *plan) error {
 		problems = append(problems, errNeedsTrust)
 	}
 	if lacking := privilegeList(m.access.lacking(slices.Concat(needed, neededByTriggers))); lacking != "" {
-		problems = append(problems, fmt.Errorf("the database user lacks %s on the database %s: %s", lacking, p.Database, adminCure))
+		problems = append(problems, fmt.Errorf("the database user lacks %s on the database %s: %s", lacking, p.Database, adminFix))
 	} else if lacking := privilegeList(m.access.withoutRoles().lacking(neededByTriggers)); lacking != "" {
 		problems = append(problems, fmt.Errorf("the user of ROWFERRY_ADMIN_SOURCE has %s on the database %s only through a role, which its triggers would run without, "+
 			"so the application's writes would fail: grant that to the user itself", lacking, p.Database))

@@ -108,13 +108,13 @@ func (p *postgresEngine) scan(ctx context.Context, limit int, visit func([][]byt
 		FROM @.changes WHERE id > 0 ORDER BY id LIMIT $1`, strconv.Itoa(limit)))
 }
 
-func (p *postgresEngine) ceiling(ctx context.Context, _ float64) (bytes float64, err error) {
+func (p *postgresEngine) maxBytes(ctx context.Context, _ float64) (bytes float64, err error) {
 	err = p.main.Read(ctx, &bytes, p.query(`SELECT pg_total_relation_size('@.changes')`))
 	return bytes, err
 }
 
-// stamp is durable before its batch is published, and so is every commit in that batch.
-func (p *postgresEngine) stamp(ctx context.Context, generation string, b batch) error {
+// seal is durable before its batch is published, and so is every commit in that batch.
+func (p *postgresEngine) seal(ctx context.Context, generation string, b batch) error {
 	return p.main.Exec(ctx, pg.Query(`SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`),
 		p.query(`WITH next AS (UPDATE @.control SET batch = $2 WHERE generation = $1 AND batch = $2::bigint - 1 RETURNING batch, generation)
 			INSERT INTO @.batches SELECT batch, generation, $3::json FROM next`, generation, fmt.Sprint(b.Number), b.spansJSON()))

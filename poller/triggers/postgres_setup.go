@@ -121,7 +121,7 @@ func (p *postgresEngine) createLog(ctx context.Context, planned *plan) (step, er
 		if owns {
 			s.statements = append(s.statements, p.schema.renew(status.Owner)...)
 		} else {
-			planned.warnings = append(planned.warnings, fmt.Sprintf("%s, and only %s may renew them: %s", p.outdatedProblem(), status.Owner, adminCure))
+			planned.warnings = append(planned.warnings, fmt.Sprintf("%s, and only %s may renew them: %s", p.outdatedProblem(), status.Owner, adminFix))
 		}
 	}
 	if !status.Complete || !status.Granted {
@@ -200,11 +200,11 @@ func (p *postgresEngine) checkRights(ctx context.Context, planned *plan) error {
 	case err != nil:
 		return err
 	case len(rights.Foreign) > 0:
-		return fmt.Errorf("only the owner of %s may change its triggers: %s", wording.ListSome(rights.Foreign), adminCure)
+		return fmt.Errorf("only the owner of %s may change its triggers: %s", wording.ListSome(rights.Foreign), adminFix)
 	case len(rights.Closed) > 0:
-		return fmt.Errorf("the database user may not use the schema %s: %s", wording.ListSome(rights.Closed), adminCure)
+		return fmt.Errorf("the database user may not use the schema %s: %s", wording.ListSome(rights.Closed), adminFix)
 	case !rights.Create:
-		return fmt.Errorf("the database user may not create the schema %s: %s", p.schema, adminCure)
+		return fmt.Errorf("the database user may not create the schema %s: %s", p.schema, adminFix)
 	case len(rights.Exposed) > 0:
 		return fmt.Errorf("the schema %s belongs to a role without rights on %s, whose writers would run its functions: choose another ROWFERRY_NAME", p.schema, wording.ListSome(rights.Exposed))
 	}
@@ -239,16 +239,16 @@ func (p *postgresEngine) script(planned *plan) (script string) {
 }
 
 const postgresExamineSQL = `SELECT json_build_object('role', current_user,
-	'onlookers', array(SELECT quote_ident(rolname) FROM (` + readersSQL + `) r WHERE NOT rolbypassrls
+	'readers', array(SELECT quote_ident(rolname) FROM (` + readersSQL + `) r WHERE NOT rolbypassrls
 		AND EXISTS (SELECT FROM pg_class WHERE oid = ANY ($1::oid[]) AND relrowsecurity AND NOT pg_has_role(r.oid, relowner, 'USAGE')) ORDER BY 1),
 	'tables', json_object_agg(oid, json_build_object('secured', row_security_active(oid), 'unlogged', relpersistence = 'u')))
 FROM pg_class WHERE oid = ANY ($1::oid[])`
 
 func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capture.Listed) (findings capture.Findings, err error) {
 	var found struct {
-		Role      string
-		Onlookers []string
-		Tables    map[string]struct{ Secured, Unlogged bool }
+		Role    string
+		Readers []string
+		Tables  map[string]struct{ Secured, Unlogged bool }
 	}
 	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, pg.ArrayOf(capture.IDs(tables)))); err != nil {
 		return nil, fmt.Errorf("checking the user's rights: %w", err)
@@ -283,9 +283,9 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capt
 		findings.Fault(checkRowSecurity, fmt.Sprintf("row-level security would hide rows of %s from the database user %s", wording.ListSome(secured), role),
 			"Snapshots need every row.", "ALTER ROLE "+role+" BYPASSRLS").Fault = p.settings.Snapshot == "initial"
 	}
-	if len(found.Onlookers) > 0 {
-		findings.Advice("log-open-to-readers", "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: "+wording.ListSome(found.Onlookers),
-			"If they are not trusted with that, grant them SELECT table by table instead.", "REVOKE pg_read_all_data FROM "+strings.Join(found.Onlookers, ", "))
+	if len(found.Readers) > 0 {
+		findings.Advice("log-open-to-readers", "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: "+wording.ListSome(found.Readers),
+			"If they are not trusted with that, grant them SELECT table by table instead.", "REVOKE pg_read_all_data FROM "+strings.Join(found.Readers, ", "))
 	}
 	if partitioned != nil {
 		findings.Advice("partitions-unseen", "no trigger fires when one partition is attached, detached, truncated or dropped, in "+wording.ListSome(partitioned),

@@ -25,10 +25,10 @@ type queue interface {
 	state(ctx context.Context) (*logState, error)
 	// scan shows the id and the size of the first changes that are visible at one instant.
 	scan(ctx context.Context, limit int, visit func(row [][]byte) error) error
-	// ceiling is the most bytes that the changes can take, by what the database knows of their table.
-	ceiling(ctx context.Context, bytesEach float64) (float64, error)
-	// stamp stores a batch if the log is of this generation and the batch is the next. Otherwise it does nothing.
-	stamp(ctx context.Context, generation string, b batch) error
+	// maxBytes is the most bytes that the changes can take, by what the database knows of their table.
+	maxBytes(ctx context.Context, bytesEach float64) (float64, error)
+	// seal stores a batch if the log is of this generation and the batch is the next. Otherwise it does nothing.
+	seal(ctx context.Context, generation string, b batch) error
 	// entries shows changes by rising id, as the columns of an entry.
 	entries(ctx context.Context, spans []span, visit func(row [][]byte) error) error
 	// remove deletes a batch and its changes at once, if the log is of this generation and still has it.
@@ -70,7 +70,7 @@ func (l *logState) first() uint64 {
 	return l.Last + 1
 }
 
-// batch is a stamp. Its ids are stored once, as spans, so that no change is written a second time.
+// batch is changes that were visible together, and never changes. Its ids are stored once, as spans, so that no change is written a second time.
 type batch struct {
 	Number uint64
 	Spans  []span
@@ -111,23 +111,23 @@ func number(text []byte) uint64 {
 	return n
 }
 
-// gather makes the next batch of the oldest visible changes that no batch has. Of two changes
+// nextBatch makes the next batch of the oldest visible changes that no batch has. Of two changes
 // to one row, the later is visible only if the earlier is, and has the higher id. So a batch
 // may end anywhere. full says that it left some out.
-func gather(ctx context.Context, db queue, log *logState) (next batch, full bool, err error) {
-	var stamped []span
+func nextBatch(ctx context.Context, db queue, log *logState) (next batch, full bool, err error) {
+	var sealed []span
 	for _, b := range log.Batches {
-		stamped = append(stamped, b.Spans...)
+		sealed = append(sealed, b.Spans...)
 	}
-	slices.SortFunc(stamped, func(a, b span) int { return cmp.Compare(a[0], b[0]) })
+	slices.SortFunc(sealed, func(a, b span) int { return cmp.Compare(a[0], b[0]) })
 	next.Number = log.Last + 1
 	rows, bytes := 0, uint64(0)
 	err = db.scan(ctx, rowsIn(log.Batches)+batchRows+1, func(row [][]byte) error {
 		id, last := number(row[0]), len(next.Spans)-1
-		for len(stamped) > 0 && stamped[0][1] < id {
-			stamped = stamped[1:]
+		for len(sealed) > 0 && sealed[0][1] < id {
+			sealed = sealed[1:]
 		}
-		if len(stamped) > 0 && stamped[0][0] <= id {
+		if len(sealed) > 0 && sealed[0][0] <= id {
 			return nil
 		}
 		if full = full || rows == batchRows || bytes >= batchBytes || last+1 == batchSpans; full {

@@ -51,11 +51,11 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 		return false, err
 	}
 	before := r.log
-	reached, err := r.stampNext(ctx)
+	reached, err := r.sealNext(ctx)
 	if err != nil {
 		return false, err
 	}
-	// The tables are looked at after the stamp, so that no change is newer than what is known of them.
+	// The tables are inspected after the batch is sealed, so that no change is newer than what is known of them.
 	if err := r.inspect(ctx); err != nil {
 		return false, err
 	}
@@ -73,7 +73,7 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 // makeRoom keeps the batches that wait for a checkpoint few, since each scan passes over them.
 func (r *reader) makeRoom(ctx context.Context) (err error) {
 	saved := r.checkpoints.State().Position
-	if r.log != nil && crowded(r.log.Batches) {
+	if r.log != nil && tooManyWaiting(r.log.Batches) {
 		if saved, err = r.checkpoints.Commit(ctx); err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func (r *reader) makeRoom(ctx context.Context) (err error) {
 	return r.release(ctx, saved)
 }
 
-func crowded(batches []batch) bool {
+func tooManyWaiting(batches []batch) bool {
 	return len(batches) >= mostBatches || rowsIn(batches) >= batchRows
 }
 
@@ -112,22 +112,22 @@ func (r *reader) refresh(ctx context.Context) error {
 	return nil
 }
 
-// stampNext returns the id up to which every change that was visible is now in a batch.
-func (r *reader) stampNext(ctx context.Context) (reached uint64, err error) {
-	if crowded(r.log.Batches) {
+// sealNext returns the id up to which every change that was visible is now in a batch.
+func (r *reader) sealNext(ctx context.Context) (reached uint64, err error) {
+	if tooManyWaiting(r.log.Batches) {
 		return 0, nil
 	}
-	next, full, err := gather(ctx, r.db, r.log)
+	next, full, err := nextBatch(ctx, r.db, r.log)
 	if err != nil {
 		return 0, fmt.Errorf("reading the trigger log %s: %w", r.Log, err)
 	}
 	if next.Spans == nil {
 		return math.MaxUint64, nil
 	}
-	if err := r.db.stamp(ctx, r.Generation, next); err != nil {
-		return 0, fmt.Errorf("stamping a batch in the trigger log %s: %w", r.Log, err)
+	if err := r.db.seal(ctx, r.Generation, next); err != nil {
+		return 0, fmt.Errorf("sealing a batch in the trigger log %s: %w", r.Log, err)
 	}
-	// A run that has lost its lease may have stamped first. Its batch is as good as any.
+	// A run that has lost its lease may have sealed one first. Its batch is as good as any.
 	if err := r.refresh(ctx); err != nil {
 		return 0, err
 	}
@@ -225,7 +225,7 @@ func (r *reader) publish(ctx context.Context, at logPosition) error {
 		}
 	}
 	if err != nil {
-		return r.excuse(t, err)
+		return r.gapOrSkip(t, err)
 	}
 	if capture.AdmitNulls(&t.definition, c) {
 		if err := r.compile(ctx, t); err != nil {
@@ -236,8 +236,8 @@ func (r *reader) publish(ctx context.Context, at logPosition) error {
 	return r.encoder.Publish(ctx, t.compiled, c)
 }
 
-// excuse makes a gap of a change that cannot be read, unless it is from before the recovery from that gap.
-func (r *reader) excuse(t *target, err error) error {
+// gapOrSkip makes a gap of a change that cannot be read, unless it is from before the recovery from that gap.
+func (r *reader) gapOrSkip(t *target, err error) error {
 	var unreadable *unreadableError
 	if !errors.As(err, &unreadable) {
 		return err

@@ -29,7 +29,7 @@ type installer interface {
 	examine(ctx context.Context, l *listing, tables []*capture.Listed) (capture.Findings, error)
 	// logGrants give the poller its rights on the log.
 	logGrants(ctx context.Context) ([]string, error)
-	// examineLog finds what setup would mend in a log that works.
+	// examineLog finds what setup would fix in a log that works.
 	examineLog(ctx context.Context, l *listing, tables []*capture.Listed) (capture.Findings, error)
 	// createLog returns no statement if the log is ready. It leaves out, with a warning, what is optional and needs more rights.
 	createLog(ctx context.Context, p *plan) (step, error)
@@ -53,7 +53,7 @@ type step struct {
 	needs []mysqlRight
 }
 
-const adminCure = "set ROWFERRY_ADMIN_SOURCE to a user who may, or have a DBA run what `rowferry setup --print` shows"
+const adminFix = "set ROWFERRY_ADMIN_SOURCE to a user who may, or have a DBA run what `rowferry setup --print` shows"
 
 func (s step) failed(err error, locked, denied bool) error {
 	switch {

@@ -2,9 +2,9 @@
 // write each change to a table, which is read as a queue.
 //
 // A change's id is drawn while its row is locked, so ids order the changes of one row. They
-// do not order commits: a transaction may commit late with an early id. So a read stamps the
+// do not order commits: a transaction may commit late with an early id. So a read seals the
 // ids that are visible as a numbered batch, and a change's position is its batch and its id.
-// A stamp is stored in the database before anything of it is published, and never changes.
+// A batch is stored in the database before anything of it is published, and never changes.
 // Its rows are deleted, together with it, only behind a saved checkpoint.
 package triggers
 

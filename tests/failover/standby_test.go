@@ -16,7 +16,7 @@ func TestWhatASynchronousStandbyLacksIsNotPublished(t *testing.T) {
 			configure(t, p.primary, setting, value)
 			p.Write(5)
 			p.Next()
-			way := testbed.Value[string](t, p.standby, "SHOW primary_conninfo")
+			conninfo := testbed.Value[string](t, p.standby, "SHOW primary_conninfo")
 			p.cutOff()
 			harness.Eventually(t, "the primary misses it", func() bool {
 				return testbed.Value[int](t, p.primary, "SELECT count(*) FROM pg_stat_replication") == 0
@@ -29,7 +29,7 @@ func TestWhatASynchronousStandbyLacksIsNotPublished(t *testing.T) {
 				t.Fatal("the row was published")
 			}
 			reconnect := func() {
-				p.standby.Exec(t, testbed.Value[string](t, p.standby, "SELECT format('ALTER SYSTEM SET primary_conninfo = %L', $1::text)", way))
+				p.standby.Exec(t, testbed.Value[string](t, p.standby, "SELECT format('ALTER SYSTEM SET primary_conninfo = %L', $1::text)", conninfo))
 				p.standby.Exec(t, "SELECT pg_reload_conf()")
 				p.awaitReplay()
 			}

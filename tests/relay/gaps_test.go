@@ -31,8 +31,8 @@ var gaps = map[string]struct {
 func TestAGapFailsEveryRunUntilItIsRecovered(t *testing.T) {
 	t.Parallel()
 	for name, gap := range gaps {
-		for _, cure := range []string{"recover", "poll --on-gap resnapshot"} {
-			t.Run(name+", "+cure, func(t *testing.T) {
+		for _, fix := range []string{"recover", "poll --on-gap resnapshot"} {
+			t.Run(name+", "+fix, func(t *testing.T) {
 				p, db := ready(t, "TABLES=public.t")
 				db.Exec(t, "INSERT INTO t VALUES (1)")
 				before := p.Next()[0].Event.Source.Position
@@ -46,7 +46,7 @@ func TestAGapFailsEveryRunUntilItIsRecovered(t *testing.T) {
 				if p.State()["position"] != checkpoint {
 					t.Fatal("the checkpoint moved")
 				}
-				if outcome := p.Must(strings.Fields(cure)...); !outcome.Warns(gap.says) {
+				if outcome := p.Must(strings.Fields(fix)...); !outcome.Warns(gap.says) {
 					t.Errorf("the recovery did not say why: %s", outcome.Stdout)
 				}
 				db.Exec(t, "INSERT INTO t VALUES (3)")
@@ -145,13 +145,13 @@ func TestDeletingTheStateLosesNothingThatTheSlotHolds(t *testing.T) {
 	if second := expect(p, `c t {"id":2}`)[0].Event.Source.Position; second.Epoch() <= first.Epoch() {
 		t.Errorf("%s is not in a later epoch than %s", second, first)
 	}
-	for _, cure := range [][]string{{"snapshot", "public.t"}, {"recover", "--no-snapshot"}} {
+	for _, fix := range [][]string{{"snapshot", "public.t"}, {"recover", "--no-snapshot"}} {
 		if !p.Must("poll").Warns("unverified: public.t") {
 			t.Fatal("no warning that the tables are unverified")
 		}
-		p.Must(cure...)
+		p.Must(fix...)
 		if outcome := p.Must("poll"); len(outcome.Warnings) > 0 {
-			t.Fatalf("after %v: %v", cure, outcome.Warnings)
+			t.Fatalf("after %v: %v", fix, outcome.Warnings)
 		}
 		p.DeleteState()
 	}

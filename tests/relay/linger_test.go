@@ -10,12 +10,12 @@ import (
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
-const feeds = "SELECT count(*) FROM pg_stat_replication r JOIN pg_stat_activity USING (pid) WHERE datname = current_database() AND r.state = 'streaming'"
+const replicationStreams = "SELECT count(*) FROM pg_stat_replication r JOIN pg_stat_activity USING (pid) WHERE datname = current_database() AND r.state = 'streaming'"
 
 // linger returns once the run streams.
 func linger(p *harness.Pipeline, db *testbed.Database) *harness.Process {
 	run := p.Start("poll", "--linger", "--budget=100s")
-	harness.Eventually(p.T, "it streams", func() bool { return testbed.Value[int](p.T, db, feeds) == 1 })
+	harness.Eventually(p.T, "it streams", func() bool { return testbed.Value[int](p.T, db, replicationStreams) == 1 })
 	return run
 }
 
@@ -87,7 +87,7 @@ func TestAStreamingRunTakesASnapshotAndStreamsAgain(t *testing.T) {
 	awaitRecords(p, 1)
 	p.Must("snapshot", "public.t")
 	awaitRecords(p, 2)
-	harness.Eventually(t, "it streams again", func() bool { return testbed.Value[int](t, db, feeds) == 1 })
+	harness.Eventually(t, "it streams again", func() bool { return testbed.Value[int](t, db, replicationStreams) == 1 })
 	db.Exec(t, "DELETE FROM t")
 	awaitRecords(p, 3)
 	end(t, run)

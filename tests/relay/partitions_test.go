@@ -34,7 +34,7 @@ func expectRows(p *harness.Pipeline, want ...string) {
 	}
 }
 
-func cure(p *harness.Pipeline, db *testbed.Database, check string) {
+func fix(p *harness.Pipeline, db *testbed.Database, check string) {
 	p.T.Helper()
 	p.Cure(check, true, func(sql string) { db.Exec(p.T, sql) }, nil)
 }
@@ -49,8 +49,8 @@ func TestANewPartitionWithoutAnIdentityTakesTheApplicationsWrites(t *testing.T) 
 	p.Must("setup")
 	db.Exec(t, "UPDATE log_3 SET v = 'C'")
 
-	cure(p, db, "no-replica-identity")
-	cure(p, db, "table-not-captured")
+	fix(p, db, "no-replica-identity")
+	fix(p, db, "table-not-captured")
 	expectRows(p, `r log {"n":1,"v":"A"}`, `r log {"n":2,"v":"B"}`, `r log {"n":3,"v":"C"}`)
 	db.Exec(t, "DELETE FROM log WHERE n = 3; DROP TABLE log_3")
 	expectRows(p, `d log {"n":3,"v":"C"}`)
@@ -111,7 +111,7 @@ func TestADetachedPartitionIsNoLongerItsParents(t *testing.T) {
 	expectRows(p, `c log {"n":1,"v":"a"}`, `c log {"n":2,"v":"astray"}`, `r log {"n":1,"v":"a"}`)
 	db.Exec(t, "INSERT INTO log_2 VALUES ('later', 2)")
 	expectRows(p)
-	cure(p, db, "table-not-captured")
+	fix(p, db, "table-not-captured")
 	expectRows(p, `r log_2 {"v":"astray","n":2}`, `r log_2 {"v":"later","n":2}`)
 }
 
@@ -146,7 +146,7 @@ func TestSetupRepairsAPipelineThatPublishesAKeylessParent(t *testing.T) {
 	}
 	db.Exec(t, "INSERT INTO log VALUES (2, 'unread');"+thirdPartition)
 	open := begin(t, db, "INSERT INTO log VALUES (2, 'open')")
-	cure(p, db, "keyless-parent")
+	fix(p, db, "keyless-parent")
 	_, err := open.Exec(t.Context(), "INSERT INTO log VALUES (2, 'still open')")
 	testbed.Must(t, err)
 	testbed.Must(t, open.Commit(t.Context()))
@@ -160,7 +160,7 @@ func TestDoctorRepairsAKeylessParentInTheDBAsPublication(t *testing.T) {
 	db.Exec(t, "COMMENT ON PUBLICATION "+db.Name+" IS NULL; INSERT INTO log VALUES (1, 'a')")
 	p.Must("setup")
 	p.Next()
-	cure(p, db, "keyless-parent")
+	fix(p, db, "keyless-parent")
 	db.Exec(t, thirdPartition+"UPDATE log_3 SET v = ''")
 	expectRows(p, `r log {"n":1,"v":"a"}`)
 }

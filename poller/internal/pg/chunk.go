@@ -66,7 +66,7 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 			t.Close()
 		}
 	}()
-	database, err := awaitReplay(ctx, s.Server, t.db, floor, PausePatience)
+	database, err := awaitReplay(ctx, s.Server, t.db, floor, PauseTimeout)
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
-// preparedPatience is far longer than a coordinator that is alive takes.
-const preparedPatience = 3 * time.Second
+// preparedTimeout is far longer than a coordinator that is alive takes.
+const preparedTimeout = 3 * time.Second
 
 // AwaitPrepared fails if a prepared transaction stays open, and meets a condition on x, its row of pg_prepared_xacts.
 func AwaitPrepared(ctx context.Context, db *Session, waiter, condition string, args ...string) error {
@@ -23,7 +23,7 @@ func AwaitPrepared(ctx context.Context, db *Session, waiter, condition string, a
 		if open = slices.DeleteFunc(now, func(gid string) bool { return open != nil && !slices.Contains(open, gid) }); len(open) == 0 {
 			return nil
 		}
-		if time.Since(began) > preparedPatience {
+		if time.Since(began) > preparedTimeout {
 			return fmt.Errorf("%s would wait for the prepared transaction %s: have its coordinator finish it, or if it is abandoned, run ROLLBACK PREPARED %[2]s in its database", waiter, open[0])
 		}
 		if err := retry.Sleep(ctx, 100*time.Millisecond); err != nil {

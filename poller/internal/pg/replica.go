@@ -30,8 +30,8 @@ func (l *LSN) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// PausePatience is how long the log stays paused for changes that are not visible yet.
-const PausePatience = time.Second
+// PauseTimeout is how long the log stays paused for changes that are not visible yet.
+const PauseTimeout = time.Second
 
 // RunningSQL lists the transactions that have written and not ended.
 // One that is being prepared leaves the first view after it has entered the second.
@@ -52,14 +52,14 @@ const replaySQL = `SELECT json_build_object('standby', pg_is_in_recovery(), 'rep
 
 // awaitReplay makes sure that db is the captured database, or a replica of it that has
 // reached floor. It returns the database's name.
-func awaitReplay(ctx context.Context, captured capture.Identity, db *Session, floor LSN, patience time.Duration) (string, error) {
+func awaitReplay(ctx context.Context, captured capture.Identity, db *Session, floor LSN, timeout time.Duration) (string, error) {
 	var server struct {
 		capture.Identity
 		Standby  bool
 		Replayed LSN
 		Database string
 	}
-	err := AwaitCondition(ctx, patience, "the replica in ROWFERRY_SNAPSHOT_SOURCE is behind the log by more than ROWFERRY_SNAPSHOT_WINDOW", func() (bool, error) {
+	err := AwaitCondition(ctx, timeout, "the replica in ROWFERRY_SNAPSHOT_SOURCE is behind the log by more than ROWFERRY_SNAPSHOT_WINDOW", func() (bool, error) {
 		if err := db.Read(ctx, &server, Query(replaySQL)); err != nil {
 			return false, err
 		}
@@ -75,13 +75,13 @@ func awaitReplay(ctx context.Context, captured capture.Identity, db *Session, fl
 }
 
 // AwaitCondition returns a *snapshot.NotYetError if holds stays false.
-func AwaitCondition(ctx context.Context, patience time.Duration, reason string, holds func() (bool, error)) error {
-	patience = min(patience, TimeLeft(ctx)*3/4)
+func AwaitCondition(ctx context.Context, timeout time.Duration, reason string, holds func() (bool, error)) error {
+	timeout = min(timeout, TimeLeft(ctx)*3/4)
 	for attempt, began := 0, time.Now(); ; attempt++ {
 		if ok, err := holds(); ok || err != nil {
 			return err
 		}
-		if time.Since(began) > patience {
+		if time.Since(began) > timeout {
 			return &snapshot.NotYetError{Reason: reason}
 		}
 		if err := retry.Pause(ctx, min(attempt, 2)); err != nil {

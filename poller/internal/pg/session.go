@@ -49,7 +49,7 @@ const (
 // Connector returns a new configuration for each connection, so that a token can be fresh.
 type Connector func(ctx context.Context) (*pgconn.Config, error)
 
-// Connectors are the ways into the database.
+// Connectors make the connections.
 type Connectors struct {
 	// Reader reads the log. Admin sets it up. Snapshot reads tables, perhaps on a replica.
 	Reader, Admin, Snapshot Connector

@@ -193,9 +193,9 @@ func TestConversions(t *testing.T) {
 func TestValuesThatAModeCannotCarryNameTheCure(t *testing.T) {
 	const decimals, times, intervals = "ROWFERRY_DECIMAL_HANDLING_MODE=string", "ROWFERRY_TIME_PRECISION_MODE=isostring", "ROWFERRY_INTERVAL_HANDLING_MODE=string"
 	for _, c := range []struct {
-		t          PostgresType
-		modes      Modes
-		text, cure string
+		t         PostgresType
+		modes     Modes
+		text, fix string
 	}{
 		{numeric(5, 2), precise, "NaN", decimals},
 		{named("numeric"), precise, "-Infinity", decimals},
@@ -213,13 +213,13 @@ func TestValuesThatAModeCannotCarryNameTheCure(t *testing.T) {
 		{named("interval"), inMicros, "infinity", intervals},
 	} {
 		_, err := ForPostgres(c.t, c.modes).Append(nil, []byte(c.text))
-		if err == nil || !strings.Contains(err.Error(), c.cure) {
-			t.Errorf("%s %q: got %v, want an error that names %s", c.t.Name, c.text, err, c.cure)
+		if err == nil || !strings.Contains(err.Error(), c.fix) {
+			t.Errorf("%s %q: got %v, want an error that names %s", c.t.Name, c.text, err, c.fix)
 		} else if c.text != "NaN" && strings.Contains(err.Error(), c.text) {
 			t.Errorf("the error quotes the value: %v", err)
 		}
 		if _, err := ForPostgres(c.t, defaults).Append(nil, []byte(c.text)); err != nil {
-			t.Errorf("%s %q: the cure fails too: %v", c.t.Name, c.text, err)
+			t.Errorf("%s %q: the fix fails too: %v", c.t.Name, c.text, err)
 		}
 	}
 }

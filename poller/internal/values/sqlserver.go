@@ -186,7 +186,7 @@ func appendGUID(dst, raw []byte) []byte {
 	return dst
 }
 
-// appendVariantBytes has to go by the look of a value: the driver gives decimals and binary alike as bytes.
+// appendVariantBytes has to go by what a value seems to be: the driver gives decimals and binary alike as bytes.
 func appendVariantBytes(dst, raw []byte) []byte {
 	if _, isNumber := parseNumeric(raw); isNumber {
 		return append(dst, raw...)

@@ -12,8 +12,6 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
-const readOnlyTransaction = "25006"
-
 const commentSQL = `SELECT json_build_object('comment', obj_description(oid, 'pg_publication')) FROM pg_publication WHERE pubname = $1`
 
 // slotAndMark is a slot and its publication's comment. A slot has no comment of its own, so
@@ -81,7 +79,7 @@ func (s *Source) SetMark(ctx context.Context, mark poller.Mark) error {
 	}
 	sql := fmt.Sprintf("COMMENT ON PUBLICATION %s IS E'%s'", pg.Identifier(s.settings.PublicationName), strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`).Replace(comment))
 	err = s.alterPublication(ctx, []string{sql})
-	if pg.HasState(err, pg.InsufficientPrivilege, readOnlyTransaction) {
+	if pg.HasState(err, pg.InsufficientPrivilege, pg.ReadOnlyTransaction) {
 		return &poller.MarkDeniedError{SQL: sql}
 	}
 	return err

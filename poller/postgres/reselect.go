@@ -22,13 +22,6 @@ const (
 	mostQueuedQueries = 500
 )
 
-// The SQL states of a query that a schema change has overtaken.
-const (
-	undefinedColumn   = "42703"
-	undefinedTable    = "42P01"
-	undefinedFunction = "42883"
-)
-
 // queuedMessages wait for the large values that updates left unchanged, and that the log
 // therefore leaves out. One round trip reads them all from the tables.
 //
@@ -126,7 +119,7 @@ func (d *decoder) applyReading(ctx context.Context, steps []queuedStep) ([]queue
 	switch {
 	case err == nil || failure != nil || ctx.Err() != nil || len(steps) == 0:
 		return steps, err
-	case errors.Is(err, capture.ErrChanged), pg.HasState(err, undefinedColumn, undefinedTable, undefinedFunction):
+	case errors.Is(err, capture.ErrChanged), pg.HasState(err, pg.UndefinedColumn, pg.UndefinedTable, pg.UndefinedFunction):
 		return steps, fmt.Errorf("reading an unchanged large value of %s again: %w (%v)", steps[0].relation.Name, capture.ErrChanged, err) //nolint:errorlint // It is no error of the slot.
 	case pg.HasState(err, pg.InsufficientPrivilege):
 		return steps, fmt.Errorf("reading an unchanged large value of %s again: %v. Grant SELECT on the table, without row-level security. "+ //nolint:errorlint // Likewise.
@@ -242,7 +235,7 @@ func (rs *relations) reselect(s *queuedStep, row []envelope.Value) (reselect pg.
 			conditions = nil
 			break
 		}
-		reselect.Args, reselect.Types = append(reselect.Args, string(row[i].Text)), append(reselect.Types, rs.catalog.BaseType(logged))
+		reselect.Args, reselect.Types = append(reselect.Args, string(row[i].Text)), append(reselect.Types, rs.catalog.Base(r.Columns[i].ColumnType).TypeID)
 		conditions = append(conditions, fmt.Sprintf("%s = $%d", pg.Identifier(now.Name), len(reselect.Args)))
 	}
 	if len(s.missing) < lacked || conditions == nil {
@@ -256,11 +249,9 @@ func (rs *relations) reselect(s *queuedStep, row []envelope.Value) (reselect pg.
 	tableID, _ := strconv.ParseUint(r.id, 10, 32)
 	s.fields = nil
 	for _, i := range slices.Concat(s.missing, r.RowKey) {
-		now := r.Traced[i]
+		now, base := r.Traced[i], rs.catalog.Base(r.Traced[i].ColumnType)
 		names = append(names, pg.Identifier(now.Name))
-		field := pgconn.FieldDescription{TableOID: uint32(tableID), TableAttributeNumber: uint16(now.Number)}
-		field.DataTypeOID, field.TypeModifier = rs.catalog.BaseType(now.TypeID), rs.catalog.BaseModifier(now.ColumnType)
-		s.fields = append(s.fields, field)
+		s.fields = append(s.fields, pgconn.FieldDescription{TableOID: uint32(tableID), TableAttributeNumber: uint16(now.Number), DataTypeOID: base.TypeID, TypeModifier: base.Modifier})
 	}
 	if rs.readsAhead() {
 		names, s.fields = append(names, "pg_catalog.pg_current_wal_flush_lsn()"), append(s.fields, walEnd)

@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,10 +46,7 @@ func (s *Source) retention(ctx context.Context) (time.Duration, error) {
 		return s.settings.CDCRetention, nil
 	}
 	retention, err := s.main.jobRetention(ctx)
-	if retention == 0 {
-		retention = defaultRetention
-	}
-	return retention, err
+	return cmp.Or(retention, defaultRetention), err
 }
 
 // jobRetention is zero if the server does not tell.

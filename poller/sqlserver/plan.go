@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -81,7 +79,7 @@ var unfitForAnInstance = regexp.MustCompile(`[^A-Za-z0-9_]`)
 // ownMark is in the name of every instance that a pipeline makes, so that no lost or
 // half-written state can make it take another's for its own.
 func ownMark(s *settings.Settings, table *sourceTable) string {
-	return fmt.Sprintf("_rf%08x_", uint32(xxhash.Sum64String(s.Name+" "+table.id)))
+	return "_rf" + capture.ShortHash(s.Name+" "+table.id) + "_"
 }
 
 func owns(s *settings.Settings, table *sourceTable, in *instance) bool {

@@ -49,7 +49,7 @@ func (s server) azure() bool { return s.engine == azureDatabase || s.engine == m
 
 // timeZone returns the Windows name of the zone that commit times are in, or "" if the server cannot tell.
 func (s *session) timeZone(ctx context.Context) (zone string, err error) {
-	switch err := s.ready(ctx); {
+	switch err := s.run(ctx, &batch{}); { // That connects, so that the server is known.
 	case err != nil:
 		return "", err
 	case s.server.engine == azureDatabase:

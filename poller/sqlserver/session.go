@@ -97,9 +97,6 @@ func (s *session) run(ctx context.Context, b *batch) error {
 	return capture.Interruption(ctx, err)
 }
 
-// ready connects, so that the server is known.
-func (s *session) ready(ctx context.Context) error { return s.run(ctx, &batch{}) }
-
 // send gives up the connection after any error, rather than read the rest of a large result.
 func (s *session) send(ctx context.Context, b *batch) (err error) {
 	if b.sql.Len() == 0 {

@@ -83,11 +83,11 @@ func (c *checkpoint) elsewhere(log *logState) bool {
 }
 
 func (c *checkpoint) moved(log *logState) bool {
-	return log.Server.System != c.Server.System || log.Server.DatabaseID != c.Server.DatabaseID
+	return log.System != c.Server.System || log.DatabaseID != c.Server.DatabaseID
 }
 
 // start puts the checkpoint before all that the log holds.
 func (c *checkpoint) start(log *logState, epoch string, s *settings.Settings) {
 	c.position = logPosition{epoch: epoch, batch: log.first()}
-	c.Log, c.Generation, c.Server = logName(s), log.Generation, log.Server
+	c.Log, c.Generation, c.Server = logName(s), log.Generation, log.Identity
 }

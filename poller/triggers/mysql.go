@@ -17,7 +17,7 @@ import (
 // mysqlEngine keeps the log in the database that it captures. It serves MariaDB too.
 type mysqlEngine struct {
 	settings    *settings.Settings
-	connectors  mysql.Connectors
+	connectors  MySQLConnectors
 	log         mysqlLog
 	main, admin mysql.Session
 	// polled and administered are the catalog as each last listed it.
@@ -31,7 +31,7 @@ type mysqlEngine struct {
 type MySQLConnector = mysql.Connector
 
 // MySQLConnectors make the connections: Reader reads the log and the tables, and Admin makes the triggers.
-type MySQLConnectors = mysql.Connectors
+type MySQLConnectors struct{ Reader, Admin MySQLConnector }
 
 // ParseMySQLURL reads the value of a setting. Its error does not quote the URL, which may hold a password.
 func ParseMySQLURL(setting, url string) (*driver.Config, error) { return mysql.ParseURL(setting, url) }
@@ -72,7 +72,7 @@ func (m *mysqlEngine) state(ctx context.Context) (*logState, error) {
 		return nil, fmt.Errorf("inspecting the trigger log %s: %w", m.log, err)
 	}
 	first := rows[0]
-	if log.Server, log.Database = (capture.Identity{System: first[0], DatabaseID: first[1]}), first[1]; !log.Exists {
+	if log.Identity, log.Database = (capture.Identity{System: first[0], DatabaseID: first[1]}), first[1]; !log.Exists {
 		return log, nil
 	}
 	log.Generation, log.Last, log.Whole, log.Newest = first[2], number([]byte(first[3])), first[6] == "1", number([]byte(first[7]))

@@ -14,12 +14,6 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// The SQL states of a log that is missing.
-const (
-	undefinedTable  = "42P01"
-	undefinedSchema = "3F000"
-)
-
 // stopOffset moves the ids below zero, where the triggers record nothing. A sequence shows its
 // value to every transaction at once, which a row would not, and setting it takes no lock.
 const stopOffset = 1 << 62
@@ -61,11 +55,6 @@ func (p *postgresEngine) close() {
 	p.postgresDecoder = postgresDecoder{}
 }
 
-const postgresServerSQL = `SELECT json_build_object('database', current_database(), 'server', json_build_object(
-	'system', (SELECT system_identifier::text FROM pg_control_system()),
-	'database_id', (SELECT oid FROM pg_database WHERE datname = current_database()),
-	'timeline', CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_flush_lsn()), 8) END))`
-
 const postgresStateSQL = `SELECT json_build_object('exists', true, 'generation', generation, 'last', batch,
 	'batches', (SELECT json_agg(json_build_object('number', number, 'spans', spans) ORDER BY number) FROM @.batches),
 	'whole', EXISTS (SELECT FROM @.changes WHERE id = -1) AND (SELECT last_value > 0 FROM @.ids),
@@ -77,16 +66,16 @@ var onIndex = pg.Query(`SELECT json_build_object('planner', concat(set_config('e
 	set_config('max_parallel_workers_per_gather', '0', true)))`)
 
 func (p *postgresEngine) state(ctx context.Context) (*logState, error) {
-	log, server := &logState{}, pg.Query(postgresServerSQL)
+	log, server := &logState{}, pg.Query(pg.ServerSQL)
 	err := p.main.Read(ctx, log, server, pg.Query(pg.RunningSQL), onIndex, p.query(postgresStateSQL))
-	if pg.HasState(err, undefinedTable, undefinedSchema, pg.InsufficientPrivilege) {
+	if pg.HasState(err, pg.UndefinedTable, pg.UndefinedSchema, pg.InsufficientPrivilege) {
 		log = &logState{Denied: pg.HasState(err, pg.InsufficientPrivilege)}
 		err = p.main.Read(ctx, log, server)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("inspecting the trigger log %s: %w", p.schema, err)
 	}
-	if log.Server.Timeline == "" {
+	if log.Timeline == "" {
 		return nil, settings.Errorf("the database is a standby: point ROWFERRY_SOURCE at the primary")
 	}
 	return log, nil
@@ -151,7 +140,7 @@ func (p *postgresEngine) setMark(ctx context.Context, text string) error {
 
 func (p *postgresEngine) discard(ctx context.Context, _ bool) error {
 	exec := func(statements ...pg.Statement) error {
-		if err := p.main.Exec(ctx, statements...); !pg.HasState(err, undefinedTable, undefinedSchema) {
+		if err := p.main.Exec(ctx, statements...); !pg.HasState(err, pg.UndefinedTable, pg.UndefinedSchema) {
 			return err
 		}
 		return nil

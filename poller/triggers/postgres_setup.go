@@ -48,13 +48,13 @@ func (p *postgresEngine) list(ctx context.Context, _ []state.Table) (*listing, e
 
 func (p *postgresEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 	var polled, administered logState
-	if err := p.admin.Read(ctx, &administered, pg.Query(postgresServerSQL)); err != nil {
+	if err := p.admin.Read(ctx, &administered, pg.Query(pg.ServerSQL)); err != nil {
 		return nil, err
 	}
-	if err := p.main.Read(ctx, &polled, pg.Query(postgresServerSQL)); err != nil {
+	if err := p.main.Read(ctx, &polled, pg.Query(pg.ServerSQL)); err != nil {
 		return nil, err
 	}
-	if polled.Server != administered.Server {
+	if polled.Identity != administered.Identity {
 		return nil, capture.ErrTwoDatabases
 	}
 	return p.listOn(ctx, &p.admin)

@@ -44,7 +44,7 @@ type queue interface {
 
 // logState is the log at one instant.
 type logState struct {
-	Server   capture.Identity
+	capture.Identity
 	Database string
 	// Denied says that the poller may not read the log. Otherwise the rest is set if it Exists.
 	Denied, Exists bool

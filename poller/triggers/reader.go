@@ -108,7 +108,7 @@ func (r *reader) refresh(ctx context.Context) error {
 	if err := r.checkLog(log, r.settings); err != nil {
 		return err
 	}
-	r.log, r.Server = log, log.Server
+	r.log, r.Server = log, log.Identity
 	return nil
 }
 

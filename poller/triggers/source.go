@@ -111,7 +111,7 @@ func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tabl
 	if err != nil {
 		return err
 	}
-	c.Server = log.Server // No poll may have run since a failover.
+	c.Server = log.Identity // No poll may have run since a failover.
 	return s.db.checkSnapshot(ctx, c, table, where)
 }
 

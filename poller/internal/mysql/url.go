@@ -18,11 +18,6 @@ import (
 // Connector returns a new configuration for each connection, so that a token can be fresh.
 type Connector func(ctx context.Context) (*driver.Config, error)
 
-// Connectors make the connections: Reader reads changes and tables, and Admin sets capture up.
-type Connectors struct {
-	Reader, Admin Connector
-}
-
 // ParseURL reads the value of a setting. Its error does not quote the URL, which may hold a password.
 func ParseURL(setting, text string) (*driver.Config, error) {
 	wrong := func(problem string) (*driver.Config, error) {

@@ -88,7 +88,7 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 	t.change = envelope.Change{Op: envelope.Read, After: make([]envelope.Value, len(definition.Columns))}
 	for place, column := range definition.Columns {
 		if t.table.Reads(place) {
-			t.include(selected{column.Name, column.Number, cat.BaseType(t.Columns[column.Number-1].TypeID)})
+			t.include(selected{column.Name, column.Number, cat.Base(t.Columns[column.Number-1].ColumnType).TypeID})
 			t.places = append(t.places, place)
 		}
 	}
@@ -101,7 +101,7 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 	var names []string
 	for _, number := range index.Columns {
 		column := t.Columns[number-1]
-		t.key = append(t.key, t.include(selected{column.Name, number, cat.BaseType(column.TypeID)}))
+		t.key = append(t.key, t.include(selected{column.Name, number, cat.Base(column.ColumnType).TypeID}))
 		names = append(names, column.Name)
 	}
 	t.Hidden = t.encoder.FirstHidden(t.table, &definition, names)

@@ -45,7 +45,8 @@ const InsertedSQL = `SELECT json_build_object('inserted', format('%s/%s', to_hex
 FROM (SELECT at - CASE WHEN at % page IN (24, 40) THEN at % page ELSE 0 END AS place
 	FROM (SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint AS at, current_setting('wal_block_size')::int AS page OFFSET 0) wal) wal`
 
-const replaySQL = `SELECT json_build_object('standby', pg_is_in_recovery(), 'replayed', pg_last_wal_replay_lsn(),
+// ServerSQL gives the database's name and its capture.Identity, which has no timeline on a standby.
+const ServerSQL = `SELECT json_build_object('standby', pg_is_in_recovery(), 'replayed', pg_last_wal_replay_lsn(),
 	'system', (SELECT system_identifier::text FROM pg_control_system()),
 	'database', current_database(), 'database_id', (SELECT oid FROM pg_database WHERE datname = current_database()),
 	'timeline', CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_flush_lsn()), 8) END)`
@@ -60,7 +61,7 @@ func awaitReplay(ctx context.Context, captured capture.Identity, db *Session, fl
 		Database string
 	}
 	err := AwaitCondition(ctx, timeout, "the replica in ROWFERRY_SNAPSHOT_SOURCE is behind the log by more than ROWFERRY_SNAPSHOT_WINDOW", func() (bool, error) {
-		if err := db.Read(ctx, &server, Query(replaySQL)); err != nil {
+		if err := db.Read(ctx, &server, Query(ServerSQL)); err != nil {
 			return false, err
 		}
 		if server.Standby {

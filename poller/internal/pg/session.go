@@ -38,6 +38,11 @@ const (
 // The SQL states that change what a caller does.
 const (
 	InsufficientPrivilege = "42501"
+	ReadOnlyTransaction   = "25006"
+	UndefinedSchema       = "3F000"
+	UndefinedTable        = "42P01"
+	UndefinedColumn       = "42703"
+	UndefinedFunction     = "42883"
 	UndefinedObject       = "42704"
 	ObjectInUse           = "55006"
 	LockNotAvailable      = "55P03"

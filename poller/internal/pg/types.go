@@ -99,18 +99,10 @@ func (t *Types) resolve(column ColumnType) values.PostgresType {
 	return values.PostgresType{Name: known.Name, Modifier: column.Modifier, Labels: known.Labels}
 }
 
-// BaseType looks through domains.
-func (t *Types) BaseType(id uint32) uint32 {
-	for t.byOID[id].Base != 0 {
-		id = t.byOID[id].Base
-	}
-	return id
-}
-
-// BaseModifier goes with baseType, in the description of a query's result.
-func (t *Types) BaseModifier(column ColumnType) int32 {
+// Base looks through domains, as the description of a query's result does.
+func (t *Types) Base(column ColumnType) ColumnType {
 	for known := t.byOID[column.TypeID]; known.Base != 0; known = t.byOID[known.Base] {
-		column.Modifier = known.Modifier
+		column = ColumnType{known.Base, known.Modifier}
 	}
-	return column.Modifier
+	return column
 }

@@ -3,6 +3,8 @@ package pg
 import (
 	"reflect"
 	"slices"
+
+	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // HasLayout reports whether a Relation message would say this of the table now.
@@ -37,4 +39,18 @@ func (t *Table) LayoutOfPartition(partition Layout) (l Layout, order []int) {
 		return l, nil
 	}
 	return l, order
+}
+
+// Layout is a table as a Relation message describes it: as it was at the time of the change.
+type Layout struct {
+	Name     settings.TableName
+	Identity byte
+	Columns  []LayoutColumn
+}
+
+// LayoutColumn is one column of a Layout.
+type LayoutColumn struct {
+	Name string
+	ColumnType
+	Identity bool
 }

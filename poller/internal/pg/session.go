@@ -1,3 +1,5 @@
+// Package pg is what the two sources on Postgres share: connections, the catalog, the
+// description of tables to the encoder, and the reading of snapshot chunks.
 package pg
 
 import (

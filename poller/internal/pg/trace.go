@@ -4,23 +4,7 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"github.com/rowferry/rowferry/shared/settings"
 )
-
-// Layout is a table as a Relation message describes it: as it was at the time of the change.
-type Layout struct {
-	Name     settings.TableName
-	Identity byte
-	Columns  []LayoutColumn
-}
-
-// LayoutColumn is one column of a Layout.
-type LayoutColumn struct {
-	Name string
-	ColumnType
-	Identity bool
-}
 
 // Tracing links a layout, which may be old, with the table as it is now.
 type Tracing struct {

@@ -36,7 +36,7 @@ func (s *Source) plan(ctx context.Context, saved state.Checkpoint) (*plan, error
 	case err != nil:
 		return nil, err
 	case st.engine == express || strings.HasPrefix(st.edition, "Web "):
-		return nil, fmt.Errorf("this server is the %s, which has no change data checkpoint: it takes the Standard, Enterprise or Developer edition", st.edition)
+		return nil, fmt.Errorf("this server is the %s, which has no change data capture: it takes the Standard, Enterprise or Developer edition", st.edition)
 	case st.engine == azureDatabase && slices.Contains([]string{"Basic", "S0", "S1", "S2"}, st.objective):
 		return nil, fmt.Errorf("the %s tier has no change data capture. %s", st.objective, azureTiers)
 	}

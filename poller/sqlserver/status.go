@@ -98,7 +98,7 @@ func (s *session) inspect(ctx context.Context, q statusQuery) (*status, error) {
 		err = s.run(ctx, st.captureQueries(q))
 	}
 	if err != nil && !hasNumber(err, noVisibleCapture) {
-		return nil, fmt.Errorf("inspecting change data checkpoint: %w", err)
+		return nil, fmt.Errorf("inspecting change data capture: %w", err)
 	}
 	for _, table := range st.tables {
 		// Cleanup can give two instances the same start.

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob"
-	"github.com/hamba/avro/v2/ocf"
+	"github.com/twmb/avro"
+	"github.com/twmb/avro/ocf"
 
 	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/tests/internal/harness"
@@ -26,7 +27,7 @@ const captureSchema = `{"type":"record","name":"EventData","namespace":"Microsof
 
 const partitions = 3
 
-// capture stands in for Event Hubs Capture. It writes with another Avro library than the product reads with.
+// capture stands in for Event Hubs Capture.
 type capture struct {
 	t       *testing.T
 	hubs    *testbed.EventHubs
@@ -61,7 +62,7 @@ func (c *capture) close(later time.Duration, chosen ...int) {
 	c.clock = c.clock.Add(later)
 	for _, partition := range chosen {
 		var file bytes.Buffer
-		encoder, err := ocf.NewEncoder(captureSchema, &file)
+		encoder, err := ocf.NewWriter(&file, avro.MustParse(captureSchema))
 		testbed.Must(c.t, err)
 		sequence := 0
 		for _, event := range c.hubs.Accepted(c.hub) {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -56,7 +58,7 @@ type place struct {
 }
 
 func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
-	starts, ends, err := r.stream.extents(ctx, r.pattern)
+	starts, ends, err := r.extents(ctx)
 	if err != nil {
 		return feed.Reach{}, explain(err, r.stream.address.topic, "Describe")
 	}
@@ -77,6 +79,26 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 		}
 	}
 	return feed.Reach{}, nil
+}
+
+// extents returns the first offset and the end of each matching partition.
+func (r *reader) extents(ctx context.Context) (starts, ends map[partition]int64, _ error) {
+	ctx, admin := uncached(ctx), kadm.NewClient(r.stream.client)
+	topics, err := admin.ListTopics(ctx)
+	names := slices.DeleteFunc(topics.Names(), func(name string) bool { return !r.pattern.MatchString(name) })
+	if err != nil || len(names) == 0 {
+		return nil, nil, err
+	}
+	if starts, err = byPartition(admin.ListStartOffsets(ctx, names...)); err == nil {
+		ends, err = byPartition(admin.ListEndOffsets(ctx, names...))
+	}
+	return starts, ends, err
+}
+
+func byPartition(listed kadm.ListedOffsets, err error) (map[partition]int64, error) {
+	offsets := map[partition]int64{}
+	listed.Each(func(o kadm.ListedOffset) { offsets[partition{o.Topic, o.Partition}] = o.Offset })
+	return offsets, cmp.Or(err, listed.Error())
 }
 
 // assign starts on the partitions that are new.

@@ -3,6 +3,7 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,9 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
@@ -121,42 +122,31 @@ func (s *Stream) Probe(ctx context.Context, topic string) (poller.Destination, e
 	return poller.Destination{Name: name, Lanes: partitions}, nil
 }
 
+// uncached makes kadm ask the brokers. Its cache may lack a new topic or partition, which a reading would then pass over.
+func uncached(ctx context.Context) context.Context { return kadm.WithAuthorizedOps(ctx) }
+
 func (s *Stream) partitions(ctx context.Context, name string) (int, error) {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
-	response, err := request.RequestWith(ctx, s.client)
-	if err != nil {
-		return 0, err
-	}
-	for _, topic := range response.Topics {
-		if len(topic.Partitions) > 0 || topic.ErrorCode != 0 {
-			return len(topic.Partitions), kerr.ErrorForCode(topic.ErrorCode)
-		}
+	topics, err := kadm.NewClient(s.client).ListTopics(uncached(ctx), name)
+	if topic := topics[name]; err != nil || topic.Err != nil || len(topic.Partitions) > 0 {
+		return len(topic.Partitions), cmp.Or(err, topic.Err)
 	}
 	return 0, kerr.LeaderNotAvailable
 }
 
 func (s *Stream) create(ctx context.Context, name string) error {
-	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: int32(s.address.partitions), ReplicationFactor: int16(s.address.replicas)}}
-	response, err := request.RequestWith(ctx, s.client)
-	if err == nil && len(response.Topics) > 0 && response.Topics[0].ErrorCode != kerr.TopicAlreadyExists.Code {
-		return kerr.ErrorForCode(response.Topics[0].ErrorCode)
+	_, err := kadm.NewClient(s.client).CreateTopic(ctx, int32(s.address.partitions), int16(s.address.replicas), nil, name)
+	if errors.Is(err, kerr.TopicAlreadyExists) {
+		return nil
 	}
 	return err
 }
 
 func (s *Stream) batchBytes(ctx context.Context, name string) int {
-	const setting = "max.message.bytes"
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{setting}}}
-	if response, err := request.RequestWith(ctx, s.client); err == nil && len(response.Resources) > 0 {
-		for _, config := range response.Resources[0].Configs {
-			if config.Name == setting && config.Value != nil {
-				if limit, err := strconv.Atoi(*config.Value); err == nil && limit > 2*batchFraming {
-					return min(limit, mostBatchBytes)
-				}
-			}
+	described, _ := kadm.NewClient(s.client).DescribeTopicConfigs(ctx, name) // A user may lack the right.
+	topic, _ := described.On(name, nil)
+	for _, config := range topic.Configs {
+		if limit, _ := strconv.Atoi(config.MaybeValue()); config.Key == "max.message.bytes" && limit > 2*batchFraming {
+			return min(limit, mostBatchBytes)
 		}
 	}
 	return defaultBatchBytes

@@ -64,16 +64,19 @@ func (e *Engine) Atomically(_ context.Context, work func() error) error { return
 // Close implements warehouse.Engine.
 func (e *Engine) Close() { e.client.CloseIdleConnections() }
 
+// anyWidth is for a statement, which a cluster may answer with a row for each host.
+const anyWidth = -1
+
 func (e *Engine) exec(ctx context.Context, sql string) error {
-	return e.query(ctx, sql, func([][]byte) error { return nil })
+	return e.query(ctx, sql, anyWidth, func([][]byte) error { return nil })
 }
 
-func (e *Engine) query(ctx context.Context, sql string, visit func(values [][]byte) error) error {
-	return e.post(ctx, strings.NewReader(sql), visit)
+func (e *Engine) query(ctx context.Context, sql string, width int, visit func(values [][]byte) error) error {
+	return e.post(ctx, strings.NewReader(sql), width, visit)
 }
 
-// post visits the answer's rows, whose values are valid during the visit.
-func (e *Engine) post(ctx context.Context, body io.Reader, visit func(values [][]byte) error) error {
+// post visits the answer's rows, which must each have width values. Those are valid during the visit.
+func (e *Engine) post(ctx context.Context, body io.Reader, width int, visit func(values [][]byte) error) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.endpoint, body)
 	if err != nil {
 		return err
@@ -103,7 +106,9 @@ func (e *Engine) post(ctx context.Context, body io.Reader, visit func(values [][
 		for value := range bytes.SplitSeq(line[:len(line)-1], []byte("\t")) {
 			values = append(values, unescape(value))
 		}
-		if err := visit(values); err != nil {
+		if len(values) != width && width != anyWidth {
+			return errNoRow
+		} else if err := visit(values); err != nil {
 			return err
 		}
 	}

@@ -6,34 +6,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rowferry/rowferry/infra/internal/secretsql"
 	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
-// exposes is the condition of the rows whose value must go. It is never NULL.
 func exposes(s warehouse.Secret) string {
-	text := "ifNull(toString(" + identifier(s.Name) + "), '')"
-	sql := "isNotNull(" + identifier(s.Name) + ")"
-	if s.Key {
-		sql += " AND NOT startsWith(" + text + ", '" + warehouse.ErasedKeyPrefix + "')"
+	d := secretsql.Dialect{Column: identifier(s.Name), StartsWith: "startsWith", Matches: "match", InheritsNothing: inherited + " = ''", Literal: literal}
+	d.Text = "ifNull(toString(" + d.Column + "), '')"
+	if d.Length = "lengthUTF8(" + d.Text + ")"; s.Type.Kind == warehouse.Bytes {
+		d.Length = "length(" + d.Text + ")"
 	}
-	a := s.Allowed
-	if a == nil {
-		return sql
-	}
-	allowed := fmt.Sprintf("lengthUTF8(%s) <= %d", text, a.Length)
-	if s.Type.Kind == warehouse.Bytes {
-		allowed = fmt.Sprintf("length(%s) <= %d", text, a.Length)
-	}
-	if a.Pattern != "" {
-		allowed = fmt.Sprintf("(%s OR match(%s, %s))", allowed, text, literal(a.Pattern))
-	}
-	if a.Since != "" {
-		allowed += fmt.Sprintf(" AND %s >= %s", position, literal(a.Since))
-	}
-	if a.Since != "" && !s.Key {
-		allowed += " AND " + inherited + " = ''"
-	}
-	return sql + " AND NOT (" + allowed + ")"
+	return d.Exposes(s)
 }
 
 // Exposed reads without FINAL, since replaced and deleted rows stay until their parts merge.
@@ -102,16 +85,11 @@ func (e *Engine) eraseColumns(ctx context.Context, t *warehouse.Table, erasure w
 }
 
 func (e *Engine) eraseKeys(ctx context.Context, t *warehouse.Table, erasure warehouse.Erasure, types map[string]string) error {
-	var conditions []string
-	for _, s := range erasure.Secrets {
-		if s.Key {
-			conditions = append(conditions, exposes(s))
-		}
-	}
-	if conditions == nil {
+	ofKey := secretsql.OfKey(erasure.Secrets, exposes)
+	if ofKey == "" {
 		return nil
 	}
-	exposed, replaced := fmt.Sprintf("(%s) AND %s <= %s", strings.Join(conditions, " OR "), position, literal(erasure.Through)), erasure.Replaced(t)
+	exposed, replaced := fmt.Sprintf("(%s) AND %s <= %s", ofKey, position, literal(erasure.Through)), erasure.Replaced(t)
 	if t.Log {
 		exposed += " AND NOT startsWith(" + keyList(t) + ", '" + warehouse.ErasedKeyPrefix + "')"
 	}

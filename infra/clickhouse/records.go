@@ -45,10 +45,7 @@ func (e *Engine) isPrepared(ctx context.Context) (_ bool, err error) {
 
 func (e *Engine) pairs(ctx context.Context, sql string) (map[string]string, error) {
 	pairs := map[string]string{}
-	err := e.query(ctx, sql, func(values [][]byte) error {
-		if len(values) != 2 {
-			return errNoRow
-		}
+	err := e.query(ctx, sql, 2, func(values [][]byte) error {
 		pairs[string(values[0])] = string(values[1])
 		return nil
 	})
@@ -98,10 +95,7 @@ func (e *Engine) AllNotes(ctx context.Context, visit func(settings.TableName, ma
 	}
 	var table settings.TableName
 	notes := map[string]string{}
-	err := e.query(ctx, "SELECT table_schema, table_name, name, max(value) FROM "+qualified(e.own("notes"))+" GROUP BY 1, 2, 3 ORDER BY 1, 2", func(values [][]byte) (err error) {
-		if len(values) != 4 {
-			return errNoRow
-		}
+	err := e.query(ctx, "SELECT table_schema, table_name, name, max(value) FROM "+qualified(e.own("notes"))+" GROUP BY 1, 2, 3 ORDER BY 1, 2", 4, func(values [][]byte) (err error) {
 		next := settings.TableName{Schema: string(values[0]), Name: string(values[1])}
 		if next != table && len(notes) > 0 {
 			err, notes = visit(table, notes), map[string]string{}
@@ -158,10 +152,7 @@ func (e *Engine) Parked(ctx context.Context, pipeline string, visit func(warehou
 	if prepared, err := e.isPrepared(ctx); !prepared {
 		return err
 	}
-	return e.query(ctx, fmt.Sprintf("SELECT shard, place, reason, hex(message) FROM %s FINAL WHERE pipeline = %s", qualified(e.own("parked")), literal(pipeline)), func(values [][]byte) error {
-		if len(values) != 4 {
-			return errNoRow
-		}
+	return e.query(ctx, fmt.Sprintf("SELECT shard, place, reason, hex(message) FROM %s FINAL WHERE pipeline = %s", qualified(e.own("parked")), literal(pipeline)), 4, func(values [][]byte) error {
 		message, err := hex.AppendDecode(nil, values[3])
 		if err != nil {
 			return errNoRow

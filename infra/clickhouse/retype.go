@@ -19,10 +19,7 @@ func copyPrefix(t *warehouse.Table) string {
 
 // storedColumns returns the quoted names of the columns that an insert takes, and their definitions with the key's types as t has them.
 func (e *Engine) storedColumns(ctx context.Context, t *warehouse.Table) (names, definitions []string, _ error) {
-	err := e.query(ctx, "SELECT name, type FROM "+columnsOf(t.Name)+" AND default_kind IN ('', 'DEFAULT') ORDER BY position", func(values [][]byte) error {
-		if len(values) != 2 {
-			return errNoRow
-		}
+	err := e.query(ctx, "SELECT name, type FROM "+columnsOf(t.Name)+" AND default_kind IN ('', 'DEFAULT') ORDER BY position", 2, func(values [][]byte) error {
 		name, kind := string(values[0]), string(values[1])
 		if at := slices.IndexFunc(t.Key, func(i int) bool { return t.Columns[i].Name == name }); at >= 0 {
 			kind = declaration(t, t.Key[at])

@@ -45,7 +45,7 @@ func (e *Engine) Write(ctx context.Context, t *warehouse.Table, rows []*warehous
 		}
 		text = append(text, '\n')
 	}
-	if err := e.post(ctx, bytes.NewReader(text), func([][]byte) error { return errNoRow }); err != nil || t.Log {
+	if err := e.post(ctx, bytes.NewReader(text), 0, nil); err != nil || t.Log {
 		return err
 	}
 	// Another process may have purged meanwhile what this has just brought back.
@@ -112,9 +112,6 @@ func (e *Engine) selectWhere(ctx context.Context, t *warehouse.Table, query ware
 	}
 	var row warehouse.Row
 	read := func(values [][]byte) error {
-		if len(values) != len(t.Columns)+3 {
-			return errNoRow
-		}
 		own := values[len(t.Columns):]
 		row = warehouse.Row{Values: values[:len(t.Columns)], Position: string(own[0]), Inherited: string(own[1]), Deleted: string(own[2]) == "1"}
 		return visit(&row)
@@ -123,9 +120,9 @@ func (e *Engine) selectWhere(ctx context.Context, t *warehouse.Table, query ware
 	if query.Inheriting {
 		sql += " AND " + inherited + " != ''"
 	}
-	if err := e.query(ctx, sql, read); err != nil || t.Soft || query.Inheriting || query.Keys == nil {
+	if err := e.query(ctx, sql, len(t.Columns)+3, read); err != nil || t.Soft || query.Inheriting || query.Keys == nil {
 		return err
 	}
 	// FINAL hides deletions.
-	return e.query(ctx, fmt.Sprintf("SELECT %s, max(%s), '', 1 FROM %s WHERE %s AND %s = 1 GROUP BY %s", strings.Join(keyValues, ", "), position, qualified(t.Name), where, deleted, keyList(t)), read)
+	return e.query(ctx, fmt.Sprintf("SELECT %s, max(%s), '', 1 FROM %s WHERE %s AND %s = 1 GROUP BY %s", strings.Join(keyValues, ", "), position, qualified(t.Name), where, deleted, keyList(t)), len(t.Columns)+3, read)
 }

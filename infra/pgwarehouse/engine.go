@@ -109,13 +109,16 @@ func (e *Engine) exec(ctx context.Context, sql string) error {
 }
 
 // query visits rows, whose values are valid during the visit.
-func (e *Engine) query(ctx context.Context, visit func(values [][]byte) error, sql string, arguments ...[]byte) (err error) {
+func (e *Engine) query(ctx context.Context, visit func(values [][]byte) error, sql string, arguments ...string) (err error) {
 	if err := e.connect(ctx); err != nil {
 		return err
 	}
-	batch := &pgconn.Batch{}
+	batch, texts := &pgconn.Batch{}, make([][]byte, len(arguments))
+	for i, argument := range arguments {
+		texts[i] = []byte(argument)
+	}
 	batch.ExecParams(textSettings, nil, nil, nil, nil)
-	batch.ExecParams(sql, arguments, nil, nil, nil)
+	batch.ExecParams(sql, texts, nil, nil, nil)
 	results := e.connection.ExecBatch(ctx, batch)
 	for first := true; results.NextResult(); first = false {
 		rows := results.ResultReader()

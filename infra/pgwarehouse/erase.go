@@ -7,66 +7,50 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rowferry/rowferry/infra/internal/secretsql"
 	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
-// holder is a table that may have a secret: one of the warehouse's, or the keys of its deleted rows.
-type holder struct {
+// relation is a table that may have a secret: one of the warehouse's, or the keys of its deleted rows.
+type relation struct {
 	name  string
 	types map[string]string
 }
 
-func (e *Engine) holders(ctx context.Context, t *warehouse.Table) (all []holder, _ error) {
-	for _, name := range []string{qualified(t.Name), graveyard(t.Name)} {
+func (e *Engine) relations(ctx context.Context, t *warehouse.Table) (all []relation, _ error) {
+	for _, name := range []string{qualified(t.Name), deletedKeys(t.Name)} {
 		types, err := e.types(ctx, name)
 		if err != nil {
 			return nil, err
 		}
 		if types[position] != "" {
-			all = append(all, holder{name, types})
+			all = append(all, relation{name, types})
 		}
 	}
 	return all, nil
 }
 
-func (h holder) lacks(s warehouse.Secret) bool { return h.types[columnName(s.Name)] == "" }
+func (r relation) lacks(s warehouse.Secret) bool { return r.types[columnName(s.Name)] == "" }
 
-// exposes is the condition of the rows whose value must go.
-func (h holder) exposes(s warehouse.Secret) string {
-	text := identifier(s.Name) + `::text COLLATE "C"`
-	sql := text + " IS NOT NULL"
-	if s.Key {
-		sql += " AND NOT starts_with(" + text + ", '" + warehouse.ErasedKeyPrefix + "')"
+func (r relation) exposes(s warehouse.Secret) string {
+	// textregexeq is the function behind the operator ~.
+	d := secretsql.Dialect{Column: identifier(s.Name), StartsWith: "starts_with", Matches: "textregexeq", InheritsNothing: inherited + " IS NULL", Literal: literal}
+	d.Text = d.Column + `::text COLLATE "C"`
+	if d.Length = "length(" + d.Text + ")"; r.types[columnName(s.Name)] == "bytea" {
+		d.Length = "length(" + d.Column + ")"
 	}
-	a := s.Allowed
-	if a == nil {
-		return sql
-	}
-	allowed := fmt.Sprintf("length(%s) <= %d", text, a.Length)
-	if h.types[columnName(s.Name)] == "bytea" {
-		allowed = fmt.Sprintf("length(%s) <= %d", identifier(s.Name), a.Length)
-	}
-	if a.Pattern != "" {
-		allowed = fmt.Sprintf("(%s OR %s ~ %s)", allowed, text, literal([]byte(a.Pattern)))
-	}
-	if a.Since != "" {
-		allowed += fmt.Sprintf(" AND %s >= %s", position, literal([]byte(a.Since)))
-	}
-	if a.Since != "" && !s.Key {
-		allowed += " AND " + inherited + " IS NULL"
-	}
-	return sql + " AND NOT (" + allowed + ")"
+	return d.Exposes(s)
 }
 
 // Exposed implements warehouse.Engine.
 func (e *Engine) Exposed(ctx context.Context, t *warehouse.Table, s warehouse.Secret) (highest string, found bool, _ error) {
-	holders, err := e.holders(ctx, t)
-	for _, h := range holders {
-		if err == nil && !h.lacks(s) {
+	relations, err := e.relations(ctx, t)
+	for _, r := range relations {
+		if err == nil && !r.lacks(s) {
 			err = e.query(ctx, func(values [][]byte) error {
 				highest, found = max(highest, string(values[0])), found || values[0] != nil
 				return nil
-			}, fmt.Sprintf("SELECT max(%s) FROM %s WHERE %s", position, h.name, h.exposes(s)))
+			}, fmt.Sprintf("SELECT max(%s) FROM %s WHERE %s", position, r.name, r.exposes(s)))
 		}
 	}
 	return highest, found, err
@@ -74,73 +58,68 @@ func (e *Engine) Exposed(ctx context.Context, t *warehouse.Table, s warehouse.Se
 
 // Erase has no use for Through, since no other writer is at work.
 func (e *Engine) Erase(ctx context.Context, t *warehouse.Table, erasure warehouse.Erasure) error {
-	holders, err := e.holders(ctx, t)
+	relations, err := e.relations(ctx, t)
 	if err != nil {
 		return err
 	}
-	for _, h := range holders {
-		own := warehouse.Erasure{Secrets: slices.DeleteFunc(slices.Clone(erasure.Secrets), h.lacks)}
-		if h.name == qualified(t.Name) {
+	for _, r := range relations {
+		own := warehouse.Erasure{Secrets: slices.DeleteFunc(slices.Clone(erasure.Secrets), r.lacks)}
+		if r.name == qualified(t.Name) {
 			own.KeepAll, own.KeepDeleted = erasure.KeepAll, erasure.KeepDeleted
 		}
-		if err := e.eraseKeys(ctx, t, h, own); err != nil {
+		if err := e.eraseKeys(ctx, t, r, own); err != nil {
 			return err
 		}
-		if err := e.eraseColumns(ctx, h, own.Secrets); err != nil {
+		if err := e.eraseColumns(ctx, r, own.Secrets); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *Engine) eraseKeys(ctx context.Context, t *warehouse.Table, h holder, erasure warehouse.Erasure) error {
-	var conditions []string
-	for _, s := range erasure.Secrets {
-		if s.Key {
-			conditions = append(conditions, h.exposes(s))
-		}
-	}
-	if conditions == nil {
+func (e *Engine) eraseKeys(ctx context.Context, t *warehouse.Table, r relation, erasure warehouse.Erasure) error {
+	ofKey := secretsql.OfKey(erasure.Secrets, r.exposes)
+	if ofKey == "" {
 		return nil
 	}
-	exposed, sql := "("+strings.Join(conditions, " OR ")+")", ""
+	exposed, sql := "("+ofKey+")", ""
 	if erasure.KeepAll || erasure.KeepDeleted {
 		kept, replaced := exposed, erasure.Replaced(t)
 		if !erasure.KeepAll {
 			kept += " AND " + deleted
 		}
 		for _, c := range replaced {
-			if h.types[columnName(c.Name)] != "text" {
-				sql += fmt.Sprintf("ALTER TABLE %s ALTER %s TYPE text; ", h.name, identifier(c.Name))
+			if r.types[columnName(c.Name)] != "text" {
+				sql += fmt.Sprintf("ALTER TABLE %s ALTER %s TYPE text; ", r.name, identifier(c.Name))
 			}
 		}
 		sql += fmt.Sprintf(`UPDATE %[1]s t SET %[2]s FROM (
 			SELECT ctid AS place, '%[3]s' || %[4]s || '_' || row_number() OVER (PARTITION BY %[4]s) AS key FROM %[1]s WHERE %[5]s) n
 			WHERE t.ctid = n.place AND NOT EXISTS (SELECT FROM %[1]s o WHERE %[6]s); `,
-			h.name, list(replaced, "%[1]s = n.key", ", "), warehouse.ErasedKeyPrefix, position, kept, list(replaced, "o.%[1]s = n.key", " AND "))
+			r.name, list(replaced, "%[1]s = n.key", ", "), warehouse.ErasedKeyPrefix, position, kept, list(replaced, "o.%[1]s = n.key", " AND "))
 	}
 	if t.Log {
 		exposed += " AND " + list(keyOf(t), "NOT starts_with(%[1]s, '"+warehouse.ErasedKeyPrefix+"')", " AND ")
 	}
-	return e.exec(ctx, sql+"DELETE FROM "+h.name+" WHERE "+exposed)
+	return e.exec(ctx, sql+"DELETE FROM "+r.name+" WHERE "+exposed)
 }
 
 // eraseColumns rewrites the table, which also ends the values in its dead rows, its statistics and its columns' stored defaults.
-func (e *Engine) eraseColumns(ctx context.Context, h holder, secrets []warehouse.Secret) error {
+func (e *Engine) eraseColumns(ctx context.Context, r relation, secrets []warehouse.Secret) error {
 	var rewrites, drops, updates, conditions []string
 	for _, s := range secrets {
 		name, kind := identifier(s.Name), s.Type.String()
 		if s.Drop {
-			kind, drops = h.types[columnName(s.Name)], append(drops, "DROP "+name)
+			kind, drops = r.types[columnName(s.Name)], append(drops, "DROP "+name)
 		}
-		rewrites = append(rewrites, fmt.Sprintf("ALTER %s TYPE %s USING CASE WHEN %s THEN NULL ELSE %[1]s::text::%[2]s END", name, kind, h.exposes(s)))
-		updates, conditions = append(updates, fmt.Sprintf("%s = CASE WHEN %s THEN NULL ELSE %[1]s END", name, h.exposes(s))), append(conditions, h.exposes(s))
+		rewrites = append(rewrites, fmt.Sprintf("ALTER %s TYPE %s USING CASE WHEN %s THEN NULL ELSE %[1]s::text::%[2]s END", name, kind, r.exposes(s)))
+		updates, conditions = append(updates, fmt.Sprintf("%s = CASE WHEN %s THEN NULL ELSE %[1]s END", name, r.exposes(s))), append(conditions, r.exposes(s))
 	}
 	if rewrites == nil {
 		return nil
 	}
 	alter := func(actions ...string) (done bool, _ error) {
-		err := e.exec(ctx, "SAVEPOINT erasing; ALTER TABLE "+h.name+" "+strings.Join(actions, ", ")+"; RELEASE erasing")
+		err := e.exec(ctx, "SAVEPOINT erasing; ALTER TABLE "+r.name+" "+strings.Join(actions, ", ")+"; RELEASE erasing")
 		if errors.As(err, new(*warehouse.StopError)) {
 			return false, e.exec(ctx, "ROLLBACK TO erasing; RELEASE erasing")
 		}
@@ -149,10 +128,10 @@ func (e *Engine) eraseColumns(ctx context.Context, h holder, secrets []warehouse
 	// A user's view keeps a column from being changed or dropped, but must not keep its values.
 	done, err := alter(rewrites...)
 	if !done && err == nil {
-		err = e.exec(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE %s", h.name, strings.Join(updates, ", "), strings.Join(conditions, " OR ")))
+		err = e.exec(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE %s", r.name, strings.Join(updates, ", "), strings.Join(conditions, " OR ")))
 		if err == nil {
 			// Any change of a column by an expression rewrites the table, and no view needs one that has just been added.
-			err = e.exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD _rowferry_rewrite boolean; ALTER TABLE %[1]s ALTER _rowferry_rewrite TYPE boolean USING NULL; ALTER TABLE %[1]s DROP _rowferry_rewrite; ANALYZE %[1]s", h.name))
+			err = e.exec(ctx, fmt.Sprintf("ALTER TABLE %s ADD _rowferry_rewrite boolean; ALTER TABLE %[1]s ALTER _rowferry_rewrite TYPE boolean USING NULL; ALTER TABLE %[1]s DROP _rowferry_rewrite; ANALYZE %[1]s", r.name))
 		}
 	}
 	for i := 0; i < len(drops) && err == nil; i++ {

@@ -45,15 +45,8 @@ func (e *Engine) finds(ctx context.Context, sql string, arguments ...string) (fo
 	err = e.query(ctx, func([][]byte) error {
 		found = true
 		return nil
-	}, sql, texts(arguments...)...)
+	}, sql, arguments...)
 	return found, err
-}
-
-func texts(values ...string) (all [][]byte) {
-	for _, value := range values {
-		all = append(all, []byte(value))
-	}
-	return all
 }
 
 func (e *Engine) pairs(ctx context.Context, sql string, arguments ...string) (map[string]string, error) {
@@ -61,7 +54,7 @@ func (e *Engine) pairs(ctx context.Context, sql string, arguments ...string) (ma
 	err := e.query(ctx, func(values [][]byte) error {
 		pairs[string(values[0])] = string(values[1])
 		return nil
-	}, sql, texts(arguments...)...)
+	}, sql, arguments...)
 	return pairs, err
 }
 
@@ -85,7 +78,7 @@ func (e *Engine) Notes(ctx context.Context, table settings.TableName) (map[strin
 // Note implements warehouse.Engine.
 func (e *Engine) Note(ctx context.Context, table settings.TableName, notes map[string]string) error {
 	return e.query(ctx, nil, `INSERT INTO _rowferry.notes AS n SELECT $1, $2, * FROM json_each_text($3)
-		ON CONFLICT (table_schema, table_name, name) DO UPDATE SET value = excluded.value WHERE excluded.value > n.value`, texts(table.Schema, table.Name, asJSON(notes))...)
+		ON CONFLICT (table_schema, table_name, name) DO UPDATE SET value = excluded.value WHERE excluded.value > n.value`, table.Schema, table.Name, asJSON(notes))
 }
 
 // AllNotes implements warehouse.Engine.
@@ -104,15 +97,15 @@ func (e *Engine) AllNotes(ctx context.Context, visit func(settings.TableName, ma
 
 // DeleteNotes implements warehouse.Engine.
 func (e *Engine) DeleteNotes(ctx context.Context, table settings.TableName, names []string) error {
-	return e.query(ctx, nil, "DELETE FROM _rowferry.notes WHERE (table_schema, table_name) = ($1, $2) AND $3::jsonb ? name", texts(table.Schema, table.Name, asJSON(names))...)
+	return e.query(ctx, nil, "DELETE FROM _rowferry.notes WHERE (table_schema, table_name) = ($1, $2) AND $3::jsonb ? name", table.Schema, table.Name, asJSON(names))
 }
 
 // Forget implements warehouse.Engine.
 func (e *Engine) Forget(ctx context.Context, table settings.TableName, except ...string) error {
-	if err := e.exec(ctx, "DROP TABLE IF EXISTS "+graveyard(table)); err != nil {
+	if err := e.exec(ctx, "DROP TABLE IF EXISTS "+deletedKeys(table)); err != nil {
 		return err
 	}
-	return e.query(ctx, nil, "DELETE FROM _rowferry.notes WHERE (table_schema, table_name) = ($1, $2) AND NOT $3::jsonb ? name", texts(table.Schema, table.Name, asJSON(except))...)
+	return e.query(ctx, nil, "DELETE FROM _rowferry.notes WHERE (table_schema, table_name) = ($1, $2) AND NOT $3::jsonb ? name", table.Schema, table.Name, asJSON(except))
 }
 
 // Cursors implements warehouse.Engine.
@@ -123,14 +116,14 @@ func (e *Engine) Cursors(ctx context.Context, pipeline string) (map[string]strin
 // SaveCursors implements warehouse.Engine.
 func (e *Engine) SaveCursors(ctx context.Context, pipeline string, cursors map[string]string) error {
 	return e.query(ctx, nil, `INSERT INTO _rowferry.cursors SELECT $1, * FROM json_each_text($2)
-		ON CONFLICT (pipeline, shard) DO UPDATE SET cursor = excluded.cursor`, texts(pipeline, asJSON(cursors))...)
+		ON CONFLICT (pipeline, shard) DO UPDATE SET cursor = excluded.cursor`, pipeline, asJSON(cursors))
 }
 
 // Park implements warehouse.Engine.
 func (e *Engine) Park(ctx context.Context, m warehouse.Parked) error {
 	reason := strings.ReplaceAll(strings.ToValidUTF8(m.Reason, "?"), "\x00", "?")
 	return e.query(ctx, nil, "INSERT INTO _rowferry.parked VALUES ($1, $2, $3, $4, decode($5, 'hex')) ON CONFLICT DO NOTHING",
-		texts(m.Pipeline, m.Shard, m.Offset, reason, hex.EncodeToString(m.Message))...)
+		m.Pipeline, m.Shard, m.Offset, reason, hex.EncodeToString(m.Message))
 }
 
 // Parked implements warehouse.Engine.
@@ -144,7 +137,7 @@ func (e *Engine) Parked(ctx context.Context, pipeline string, visit func(warehou
 			return err
 		}
 		return visit(warehouse.Parked{Pipeline: pipeline, Shard: string(values[0]), Offset: string(values[1]), Reason: string(values[2]), Message: message})
-	}, "SELECT shard, place, reason, encode(message, 'hex') FROM _rowferry.parked WHERE pipeline = $1", texts(pipeline)...)
+	}, "SELECT shard, place, reason, encode(message, 'hex') FROM _rowferry.parked WHERE pipeline = $1", pipeline)
 }
 
 // Unpark implements warehouse.Engine.
@@ -152,7 +145,7 @@ func (e *Engine) Unpark(ctx context.Context, messages []warehouse.Parked) error 
 	for _, m := range messages {
 		sum := sha256.Sum256(m.Message)
 		if err := e.query(ctx, nil, "DELETE FROM _rowferry.parked WHERE (pipeline, shard, place, sha256(message)) = ($1, $2, $3, decode($4, 'hex'))",
-			texts(m.Pipeline, m.Shard, m.Offset, hex.EncodeToString(sum[:]))...); err != nil {
+			m.Pipeline, m.Shard, m.Offset, hex.EncodeToString(sum[:])); err != nil {
 			return err
 		}
 	}

@@ -44,20 +44,20 @@ func mergeSQL(t *warehouse.Table, stage string, deletes bool) string {
 		rest, columns = append(rest, warehouse.Column{Name: deleted}), columns+", "+deleted
 	}
 	keyList, sameKey, filter := list(key, "%[1]s", ", "), list(key, "t.%[1]s = s.%[1]s", " AND "), ""
-	if buries(t) {
-		filter = fmt.Sprintf("WHERE NOT %s AND NOT EXISTS (SELECT FROM %s t WHERE %s AND t.%s > s.%[4]s)", deleted, graveyard(t.Name), sameKey, position)
+	if hasDeletedKeys(t) {
+		filter = fmt.Sprintf("WHERE NOT %s AND NOT EXISTS (SELECT FROM %s t WHERE %s AND t.%s > s.%[4]s)", deleted, deletedKeys(t.Name), sameKey, position)
 	}
 	// In the order of the key, neighbours share their pages.
 	sql := fmt.Sprintf("INSERT INTO %s AS t (%s) SELECT %[2]s FROM %s s %s ORDER BY %s ON CONFLICT (%[5]s) DO UPDATE SET %s WHERE t.%s <= excluded.%[7]s",
 		qualified(t.Name), columns, stage, filter, keyList, list(rest, "%[1]s = excluded.%[1]s", ", "), position)
-	if !buries(t) || !deletes {
+	if !hasDeletedKeys(t) || !deletes {
 		return sql
 	}
 	// Deletes come first, for the sake of any unique index that a user has added.
 	return fmt.Sprintf(`DELETE FROM %[1]s t USING %[2]s s WHERE s.%[3]s AND %[4]s AND t.%[5]s <= s.%[5]s;
 		INSERT INTO %[6]s AS t (%[7]s, %[5]s) SELECT %[7]s, %[5]s FROM %[2]s WHERE %[3]s
 		ON CONFLICT (%[7]s) DO UPDATE SET %[5]s = excluded.%[5]s WHERE t.%[5]s < excluded.%[5]s; %[8]s`,
-		qualified(t.Name), stage, deleted, sameKey, position, graveyard(t.Name), keyList, sql)
+		qualified(t.Name), stage, deleted, sameKey, position, deletedKeys(t.Name), keyList, sql)
 }
 
 // copyText renders rows as they are sent.
@@ -88,11 +88,11 @@ func (c *copyText) Read(p []byte) (int, error) {
 
 // Purge deletes instead of truncating, so that readers are not locked out.
 func (e *Engine) Purge(ctx context.Context, t *warehouse.Table) error {
-	below := fmt.Sprintf(" WHERE %s < %s", position, literal([]byte(t.Floor)))
+	below := fmt.Sprintf(" WHERE %s < %s", position, literal(t.Floor))
 	if t.Soft {
 		return e.exec(ctx, fmt.Sprintf("UPDATE %s SET %s = true%s AND NOT %[2]s", qualified(t.Name), deleted, below))
 	}
-	return e.exec(ctx, "DELETE FROM "+qualified(t.Name)+below+"; DELETE FROM "+graveyard(t.Name)+below)
+	return e.exec(ctx, "DELETE FROM "+qualified(t.Name)+below+"; DELETE FROM "+deletedKeys(t.Name)+below)
 }
 
 // Select implements warehouse.Engine.
@@ -116,12 +116,12 @@ func (e *Engine) Select(ctx context.Context, t *warehouse.Table, query warehouse
 	sql := fmt.Sprintf("SELECT %s, %s, %s, %s FROM %s WHERE %s", list(t.Columns, "%[1]s::text", ", "), position, inherited, isDeleted, qualified(t.Name), where)
 	if query.Inheriting {
 		sql += " AND " + inherited + " IS NOT NULL"
-	} else if buries(t) && query.Keys != nil {
+	} else if hasDeletedKeys(t) && query.Keys != nil {
 		values := slices.Repeat([]string{"NULL"}, len(t.Columns))
 		for _, i := range t.Key {
 			values[i] = identifier(t.Columns[i].Name) + "::text"
 		}
-		sql += fmt.Sprintf(" UNION ALL SELECT %s, %s, NULL, true FROM %s WHERE %s", strings.Join(values, ", "), position, graveyard(t.Name), where)
+		sql += fmt.Sprintf(" UNION ALL SELECT %s, %s, NULL, true FROM %s WHERE %s", strings.Join(values, ", "), position, deletedKeys(t.Name), where)
 	}
 	var row warehouse.Row
 	return e.query(ctx, func(values [][]byte) error {
@@ -132,7 +132,7 @@ func (e *Engine) Select(ctx context.Context, t *warehouse.Table, query warehouse
 }
 
 // keyArrays gives an array for each column of the key.
-func keyArrays(t *warehouse.Table, keys [][][]byte) (arrays [][]byte, _ error) {
+func keyArrays(t *warehouse.Table, keys [][][]byte) (arrays []string, _ error) {
 	types, column := pgtype.NewMap(), make([]string, len(keys))
 	for place := 0; place < len(t.Key) && len(keys) > 0; place++ {
 		for i, key := range keys {
@@ -142,7 +142,7 @@ func keyArrays(t *warehouse.Table, keys [][][]byte) (arrays [][]byte, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		arrays = append(arrays, array)
+		arrays = append(arrays, string(array))
 	}
 	return arrays, nil
 }

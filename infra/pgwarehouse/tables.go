@@ -46,13 +46,15 @@ func qualified(name settings.TableName) string {
 	return pgx.Identifier{fit(name.Schema), fit(name.Name)}.Sanitize()
 }
 
-// graveyard holds the keys and positions of a table's deleted rows.
-func graveyard(name settings.TableName) string { return ownSchema + ".deleted_" + hash(name.String()) }
+// deletedKeys holds the keys and positions of a table's deleted rows.
+func deletedKeys(name settings.TableName) string {
+	return ownSchema + ".deleted_" + hash(name.String())
+}
 
-func buries(t *warehouse.Table) bool { return !t.Soft && !t.Log }
+func hasDeletedKeys(t *warehouse.Table) bool { return !t.Soft && !t.Log }
 
-func literal(text []byte) string {
-	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`, "\x00", `\x00`).Replace(string(text)) + "'"
+func literal(text string) string {
+	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`, "\x00", `\x00`).Replace(text) + "'"
 }
 
 // list joins a format, in which %[1]s is a column's name and %[2]s its type, over columns.
@@ -99,10 +101,10 @@ func (e *Engine) Ensure(ctx context.Context, t *warehouse.Table) error {
 	if err := e.ensureSchema(ctx, t.Name.Schema); err != nil {
 		return err
 	}
-	if err := e.ensure(ctx, qualified(t.Name), t.Columns, own, keyOf(t)); err != nil || !buries(t) {
+	if err := e.ensure(ctx, qualified(t.Name), t.Columns, own, keyOf(t)); err != nil || !hasDeletedKeys(t) {
 		return err
 	}
-	return e.ensure(ctx, graveyard(t.Name), keyOf(t), positionDefinition, keyOf(t))
+	return e.ensure(ctx, deletedKeys(t.Name), keyOf(t), positionDefinition, keyOf(t))
 }
 
 func (e *Engine) ensure(ctx context.Context, table string, columns []warehouse.Column, own string, key []warehouse.Column) error {
@@ -124,7 +126,7 @@ func (e *Engine) ensure(ctx context.Context, table string, columns []warehouse.C
 		case twin >= 0:
 			sql = append(sql, fmt.Sprintf("%s ADD %s %s; UPDATE %s SET %[2]s = %[5]s::%[3]s", alter, name, c.Type, table, identifier(c.Twins[twin])))
 		case c.Default != nil:
-			sql = append(sql, fmt.Sprintf("%s ADD %s %s DEFAULT %s; %[1]s ALTER %[2]s DROP DEFAULT", alter, name, c.Type, literal(c.Default)))
+			sql = append(sql, fmt.Sprintf("%s ADD %s %s DEFAULT %s; %[1]s ALTER %[2]s DROP DEFAULT", alter, name, c.Type, literal(string(c.Default))))
 		default:
 			sql = append(sql, fmt.Sprintf("%s ADD %s %s", alter, name, c.Type))
 		}

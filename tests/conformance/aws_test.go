@@ -53,7 +53,7 @@ func TestDynamoDBRetryDoesNotConflictWithItsOwnWrite(t *testing.T) {
 	}
 }
 
-func TestDynamoDBFailuresNameTheirCure(t *testing.T) {
+func TestDynamoDBFailuresNameTheirFix(t *testing.T) {
 	t.Parallel()
 	cloud := newDynamoDB(t)
 	get := func(table string) error {

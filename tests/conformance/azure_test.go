@@ -63,7 +63,7 @@ func TestAzureTableShrinksAValueAndTakesNoWildcard(t *testing.T) {
 	}
 }
 
-func TestAzureStorageFailuresNameTheirCure(t *testing.T) {
+func TestAzureStorageFailuresNameTheirFix(t *testing.T) {
 	t.Parallel()
 	storage := testbed.NewAzureStorage(t)
 	cfg := azureconfig.Config{Storage: storage.ConnectionString}

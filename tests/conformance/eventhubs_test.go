@@ -146,7 +146,7 @@ func TestEventHubsTailGivesBackWhatWasSent(t *testing.T) {
 	}
 }
 
-func TestEventHubsFailuresNameTheirCure(t *testing.T) {
+func TestEventHubsFailuresNameTheirFix(t *testing.T) {
 	t.Parallel()
 	namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "changes", Partitions: 2})
 	fails := func(err error, words ...string) {

@@ -4,11 +4,13 @@ package fileblob
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/url"
 	"os"
 	"path/filepath"
 	"sync"
 
+	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/internal/disk"
 )
 
@@ -49,4 +51,9 @@ func replace(path string, body []byte) error {
 		return err
 	}
 	return disk.SyncFolder(filepath.Dir(path))
+}
+
+// Open is an events.Opener for the URLs that Put returns.
+func (o *Overflow) Open(ctx context.Context, url string) (io.ReadCloser, error) {
+	return events.FileOpener(o.dir)(ctx, url)
 }

@@ -1,4 +1,4 @@
-// Package awscall holds what the AWS adapters share: time limits, and errors that name a cure.
+// Package awscall holds what the AWS adapters share: time limits, and errors that name a fix.
 package awscall
 
 import (
@@ -32,7 +32,7 @@ func Transient(err error) bool {
 }
 
 // Explain adds the resource, such as `Kinesis stream "orders" in eu-west-1`, and the likely
-// cure to the error of a call that needs the given IAM action.
+// fix to the error of a call that needs the given IAM action.
 func Explain(err error, resource, action string) error {
 	switch Code(err) {
 	case "ResourceNotFoundException", "NoSuchBucket":

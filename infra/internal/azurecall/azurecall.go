@@ -101,7 +101,7 @@ func Code(err error) string {
 	return ""
 }
 
-// Explain names the resource and the cure. It leaves out the request's URL, which may hold a
+// Explain names the resource and the fix. It leaves out the request's URL, which may hold a
 // signature, and the reply's body, which may quote what was sent.
 func Explain(err error, resource, role string) error {
 	refusal, answered := errors.AsType[*azcore.ResponseError](err)

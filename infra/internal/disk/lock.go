@@ -7,6 +7,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/rowferry/rowferry/shared/retry"
 )
 
 // Mode is a kind of advisory lock.
@@ -23,7 +25,7 @@ var ErrLocked = errors.New("another process holds its lock; if that process is s
 
 // Lock locks an open file until Unlock, Close or the death of the process.
 // It polls, because a blocked flock call cannot be cancelled.
-func Lock(ctx context.Context, file *os.File, mode Mode, patience time.Duration) error {
+func Lock(ctx context.Context, file *os.File, mode Mode, timeout time.Duration) error {
 	start := time.Now()
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		err := syscall.Flock(int(file.Fd()), int(mode)|syscall.LOCK_NB)
@@ -32,13 +34,11 @@ func Lock(ctx context.Context, file *os.File, mode Mode, patience time.Duration)
 			return nil
 		case !errors.Is(err, syscall.EWOULDBLOCK) && !errors.Is(err, syscall.EINTR):
 			return fmt.Errorf("lock %s: %w", file.Name(), err)
-		case time.Since(start) >= patience:
+		case time.Since(start) >= timeout:
 			return fmt.Errorf("%s: %w", file.Name(), ErrLocked)
 		}
-		select {
-		case <-ctx.Done():
+		if retry.Sleep(ctx, pause) != nil {
 			return fmt.Errorf("wait for the lock of %s: %w", file.Name(), context.Cause(ctx))
-		case <-time.After(pause):
 		}
 	}
 }

@@ -57,7 +57,7 @@ func Transient(err error) bool {
 	}
 }
 
-// Explain adds the resource, and the likely cure, to the error of a call that needs this role.
+// Explain adds the resource, and the likely fix, to the error of a call that needs this role.
 func Explain(err error, resource, role string) error {
 	switch Code(err) {
 	case codes.NotFound:

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	lockName     = ".lock"
-	lockPatience = 5 * time.Second
+	lockName    = ".lock"
+	lockTimeout = 5 * time.Second
 	// maxStemBytes leaves room, in a file name of 255 bytes, for a hash and the extension.
 	maxStemBytes = 160
 )
@@ -95,7 +95,7 @@ func (s *Store) change(ctx context.Context, key, version string, apply func() er
 		return fmt.Errorf("write the state: %w", err)
 	}
 	defer lock.Close()
-	if err := disk.Lock(ctx, lock, disk.Exclusive, lockPatience); err != nil {
+	if err := disk.Lock(ctx, lock, disk.Exclusive, lockTimeout); err != nil {
 		return fmt.Errorf("write the state: %w", err)
 	}
 	current, err := s.Get(ctx, key)

@@ -40,7 +40,7 @@ func condition(err error) amqp.ErrCond {
 
 func isBusy(err error) bool { return condition(err) == "com.microsoft:server-busy" }
 
-// explain names the hub and the cure. An error of no known kind is temporary: the SDK has many for a broken connection.
+// explain names the hub and the fix. An error of no known kind is temporary: the SDK has many for a broken connection.
 func explain(err error, resource, role string) error {
 	lookup, _ := errors.AsType[*net.DNSError](err)
 	switch reason := condition(err); {

@@ -8,13 +8,13 @@ import (
 	"regexp"
 	"sort"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azeventhubs/v2"
 
 	"github.com/rowferry/rowferry/infra/auth/azureconfig"
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/lookup"
 	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -38,9 +38,7 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,254}[A-Za-z0-9
 type Stream struct {
 	name      string
 	namespace *namespace
-
-	describing sync.Mutex
-	described  sync.Map // of hub, by name
+	described lookup.Cache[hub]
 }
 
 type hub struct {
@@ -81,15 +79,11 @@ func eventSize(m *poller.Message) int {
 	return len(m.Value) + 2*(attributes.Size(m, propertyFraming)+messageFraming)
 }
 
-func (s *Stream) hub(ctx context.Context, name string) (h hub, err error) {
-	if known, ok := s.described.Load(name); ok {
-		return known.(hub), nil
-	}
-	s.describing.Lock()
-	defer s.describing.Unlock()
-	if known, ok := s.described.Load(name); ok {
-		return known.(hub), nil
-	}
+func (s *Stream) hub(ctx context.Context, name string) (hub, error) {
+	return s.described.Get(name, func() (hub, error) { return s.lookUp(ctx, name) })
+}
+
+func (s *Stream) lookUp(ctx context.Context, name string) (h hub, err error) {
 	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
 	err = s.namespace.produce(name, func(client *azeventhubs.ProducerClient) (err error) {
@@ -105,7 +99,6 @@ func (s *Stream) hub(ctx context.Context, name string) (h hub, err error) {
 	case h.limit == 0:
 		return hub{}, fmt.Errorf("the %s states no partitions or no size limit; check that the endpoint is one of Event Hubs", s.namespace.resource(name))
 	}
-	s.described.Store(name, h)
 	return h, nil
 }
 

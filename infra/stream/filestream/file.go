@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	appendPatience = 5 * time.Second
-	cutPatience    = time.Second
+	appendTimeout = 5 * time.Second
+	cutTimeout    = time.Second
 )
 
 // file is one event file, open for appending.
@@ -129,7 +129,7 @@ func (f *file) cutTornLine(ctx context.Context) error {
 		return err
 	}
 	// It may be another's write in progress, so look again once nobody is writing.
-	if err := disk.Lock(ctx, f.handle, disk.Exclusive, cutPatience); errors.Is(err, disk.ErrLocked) {
+	if err := disk.Lock(ctx, f.handle, disk.Exclusive, cutTimeout); errors.Is(err, disk.ErrLocked) {
 		return nil
 	} else if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (f *file) measure() (linesEnd, size int64, err error) {
 }
 
 func (f *file) write(ctx context.Context, lines []byte) error {
-	if err := disk.Lock(ctx, f.handle, disk.Shared, appendPatience); err != nil {
+	if err := disk.Lock(ctx, f.handle, disk.Shared, appendTimeout); err != nil {
 		return err
 	}
 	defer disk.Unlock(f.handle)

@@ -40,7 +40,7 @@ func (c Reader) Feed(options feed.Options) feed.Feed {
 	r := &reader{Options: options, files: c.Files, partitions: map[string]*partition{}}
 	for shard, cursor := range options.Cursors {
 		p := &partition{}
-		if _, err := fmt.Sscan(cursor, &p.stamp, &p.size, &p.next); err == nil {
+		if _, err := fmt.Sscan(cursor, &p.timestamp, &p.size, &p.next); err == nil {
 			r.partitions[shard] = p
 		}
 	}
@@ -56,8 +56,8 @@ type reader struct {
 
 // file is named by its time. It is read again if its size changes, as while it is being copied.
 type file struct {
-	stamp string
-	size  int64
+	timestamp string
+	size      int64
 }
 
 type partition struct {
@@ -80,7 +80,7 @@ func (r *reader) CatchUp(ctx context.Context) (feed.Reach, error) {
 		return feed.Reach{}, err
 	}
 	for _, shard := range slices.Sorted(maps.Keys(unread)) {
-		slices.SortFunc(unread[shard], func(a, b file) int { return strings.Compare(a.stamp, b.stamp) })
+		slices.SortFunc(unread[shard], func(a, b file) int { return strings.Compare(a.timestamp, b.timestamp) })
 		for _, f := range unread[shard] {
 			if err := r.read(ctx, shard, f); err != nil {
 				return feed.Reach{}, err
@@ -107,7 +107,7 @@ func (r *reader) list(ctx context.Context) (map[string][]file, error) {
 		if p != nil {
 			p.listed = true
 		}
-		if p == nil || parts[2] > p.stamp || parts[2] == p.stamp && size != p.size {
+		if p == nil || parts[2] > p.timestamp || parts[2] == p.timestamp && size != p.size {
 			unread[parts[1]] = append(unread[parts[1]], file{parts[2], size})
 		}
 	})
@@ -124,7 +124,7 @@ func (r *reader) list(ctx context.Context) (map[string][]file, error) {
 }
 
 func (r *reader) read(ctx context.Context, shard string, f file) error {
-	p, name := r.partitions[shard], shard+"/"+f.stamp+".avro"
+	p, name := r.partitions[shard], shard+"/"+f.timestamp+".avro"
 	if p == nil {
 		p = &partition{next: -1, listed: true}
 	}
@@ -152,7 +152,7 @@ func (r *reader) read(ctx context.Context, shard string, f file) error {
 		case err != nil:
 			return damaged
 		}
-		if f.stamp != p.stamp && e.SequenceNumber < p.next {
+		if f.timestamp != p.timestamp && e.SequenceNumber < p.next {
 			// A new file that goes back repeats events, which is harmless, or is of a hub that was made anew.
 			if e.SequenceNumber == 0 {
 				if err := r.Lost(shard); err != nil {
@@ -161,7 +161,7 @@ func (r *reader) read(ctx context.Context, shard string, f file) error {
 			}
 			p.next = e.SequenceNumber
 		}
-		p.file = file{f.stamp, -1} // The size is saved only with the file's last event.
+		p.file = file{f.timestamp, -1} // The size is saved only with the file's last event.
 		if err := r.visit(shard, p, e); err != nil {
 			return err
 		}
@@ -184,7 +184,7 @@ func (r *reader) visit(shard string, p *partition, e event) error {
 	return err
 }
 
-// reach is the time of the newest file of the partition that is furthest behind. Files trail
+// reach is the time of the newest file of the partition that is furthest behind. Files lag behind
 // their hub by minutes, so the last of them is not its end.
 func (r *reader) reach(ctx context.Context) (feed.Reach, error) {
 	var until time.Time
@@ -193,7 +193,7 @@ func (r *reader) reach(ctx context.Context) (feed.Reach, error) {
 		if !p.listed {
 			continue
 		}
-		written, _ := time.Parse(timeLayout, p.stamp)
+		written, _ := time.Parse(timeLayout, p.timestamp)
 		if len(seen) == 0 || written.Before(until) {
 			until = written
 		}
@@ -212,7 +212,7 @@ func (r *reader) reach(ctx context.Context) (feed.Reach, error) {
 func (r *reader) Cursors() map[string]string {
 	cursors := map[string]string{}
 	for shard, p := range r.partitions {
-		cursors[shard] = fmt.Sprint(p.stamp, " ", p.size, " ", p.next)
+		cursors[shard] = fmt.Sprint(p.timestamp, " ", p.size, " ", p.next)
 	}
 	return cursors
 }

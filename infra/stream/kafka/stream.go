@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -18,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/lookup"
 	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 )
@@ -35,17 +35,15 @@ var validTopic = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 
 // Stream is a poller.Stream with a lane for each partition.
 type Stream struct {
-	address Address
-	options []kgo.Opt
-	client  *kgo.Client
-
-	mu    sync.Mutex
-	known map[string]poller.Destination
+	address   Address
+	options   []kgo.Opt
+	client    *kgo.Client
+	described lookup.Cache[poller.Destination]
 }
 
 // New connects on first use. The mechanism is nil without SASL.
 func New(address Address, mechanism sasl.Mechanism) (_ *Stream, err error) {
-	s := &Stream{address: address, known: map[string]poller.Destination{}}
+	s := &Stream{address: address}
 	s.options = []kgo.Opt{kgo.SeedBrokers(address.brokers...), kgo.ClientID("rowferry"), kgo.DialTimeout(requestTimeout), kgo.RequestRetries(1), kgo.DisableClientMetrics()}
 	if address.tls != nil {
 		s.options = append(s.options, kgo.DialTLSConfig(address.tls))
@@ -69,11 +67,10 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 	if !validTopic.MatchString(name) {
 		return poller.Destination{}, fmt.Errorf("%q is no name for a Kafka topic: use up to 249 letters, digits, dots, dashes and underscores", name)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if known, ok := s.known[name]; ok {
-		return known, nil
-	}
+	return s.described.Get(name, func() (poller.Destination, error) { return s.describe(ctx, name) })
+}
+
+func (s *Stream) describe(ctx context.Context, name string) (poller.Destination, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	partitions, err := s.partitions(ctx, name)
@@ -91,7 +88,7 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 	}
 	limit := s.batchBytes(ctx, name) - batchFraming
 	java := kgo.StickyKeyPartitioner(nil).ForTopic(name)
-	s.known[name] = poller.Destination{
+	return poller.Destination{
 		Name: name, Lanes: partitions, MaxMessageBytes: limit, MaxBatchBytes: min(limit, defaultBatchBytes), MaxBatchMessages: 10_000,
 		Size: func(m *poller.Message) int {
 			return len(m.Key) + len(m.Value) + attributes.Size(m, headerFraming) + recordFraming
@@ -103,8 +100,7 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 			}
 			return java.Partition(&kgo.Record{Key: m.RowKey()}, partitions)
 		},
-	}
-	return s.known[name], nil
+	}, nil
 }
 
 // Probe implements poller.Prober. A topic that Destination would create counts as being there.

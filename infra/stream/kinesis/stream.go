@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/rowferry/rowferry/infra/internal/awscall"
+	"github.com/rowferry/rowferry/infra/internal/lookup"
 	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 )
@@ -37,9 +37,7 @@ type Stream struct {
 	region    string
 	client    *kinesis.Client
 	describer *kinesis.Client
-
-	mu        sync.Mutex
-	described map[string]poller.Destination
+	described lookup.Cache[poller.Destination]
 }
 
 // New returns the stream of this name, in which {topic} stands for a message's topic.
@@ -49,7 +47,6 @@ func New(cfg aws.Config, stream string) *Stream {
 		region:    cfg.Region,
 		client:    kinesis.NewFromConfig(awscall.WithTimeout(cfg, transferTimeout)),
 		describer: kinesis.NewFromConfig(awscall.WithTimeout(cfg, describeTimeout)),
-		described: map[string]poller.Destination{},
 	}
 }
 
@@ -59,19 +56,7 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 	if err := checkName(name); err != nil {
 		return poller.Destination{}, err
 	}
-	s.mu.Lock()
-	destination, known := s.described[name]
-	s.mu.Unlock()
-	if known {
-		return destination, nil
-	}
-	destination, err := s.describe(ctx, name)
-	if err == nil {
-		s.mu.Lock()
-		s.described[name] = destination
-		s.mu.Unlock()
-	}
-	return destination, err
+	return s.described.Get(name, func() (poller.Destination, error) { return s.describe(ctx, name) })
 }
 
 func checkName(name string) error {

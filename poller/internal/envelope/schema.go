@@ -58,12 +58,6 @@ func closeWrapper(dst, opening []byte) []byte {
 	return append(dst, '}')
 }
 
-// wrap is for messages off the hot path.
-func wrap(enabled bool, schema values.Schema, payload []byte) []byte {
-	opening := wrapper(enabled, &schema)
-	return closeWrapper(append(opening, payload...), opening)
-}
-
 // marshal is for this package's own plain structs, which cannot fail.
 func marshal(value any) []byte {
 	var text bytes.Buffer

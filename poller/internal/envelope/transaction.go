@@ -37,16 +37,20 @@ type marker struct {
 	Millis          json.RawMessage `json:"ts_ms"`
 }
 
-const commonNamespace = "io.debezium.connector.common."
+func commonSchema(name string, fields ...values.Schema) values.Schema {
+	return values.Schema{Type: "struct", Name: "io.debezium.connector.common." + name, Version: 1, Fields: fields}
+}
 
-var markerSchema = values.Schema{Type: "struct", Name: commonNamespace + "TransactionMetadataValue", Version: 1, Fields: []values.Schema{
-	required("status", "string"), required("id", "string"), Optional("event_count", "int64"),
-	{Field: "data_collections", Type: "array", Optional: true, Items: &values.Schema{
-		Type: "struct", Optional: true, Name: "event.collection", Version: 1,
-		Fields: []values.Schema{required("data_collection", "string"), required("event_count", "int64")},
-	}},
-	required("ts_ms", "int64"),
-}}
+var (
+	heartbeatKeySchema = commonSchema("ServerNameKey", required("serverName", "string"))
+	heartbeatSchema    = commonSchema("Heartbeat", required("ts_ms", "int64"))
+	markerKeySchema    = commonSchema("TransactionMetadataKey", required("id", "string"))
+	markerSchema       = commonSchema("TransactionMetadataValue", required("status", "string"), required("id", "string"), Optional("event_count", "int64"),
+		values.Schema{Field: "data_collections", Type: "array", Optional: true, Items: &values.Schema{
+			Type: "struct", Optional: true, Name: "event.collection", Version: 1,
+			Fields: []values.Schema{required("data_collection", "string"), required("event_count", "int64")},
+		}}, required("ts_ms", "int64"))
+)
 
 // Begin opens a transaction. Its marker is published only if one of its events is.
 // The position sorts before those of its changes.
@@ -86,14 +90,17 @@ func (e *Encoder) publishMarker(ctx context.Context, m marker, position []byte) 
 	if bytes.Compare(position, e.from) < 0 {
 		return nil
 	}
-	s := e.settings
 	m.Millis = e.source.time.millis()
-	keySchema := structOf(commonNamespace+"TransactionMetadataKey", required("id", "string"))
-	keySchema.Version = 1
+	return e.publishMetadata(ctx, e.settings.Topic(e.settings.TopicPrefix, e.settings.TopicTransaction), position, &markerKeySchema, m.ID, &markerSchema, m)
+}
+
+// publishMetadata is for a message that is no row change, and whose key has one field.
+func (e *Encoder) publishMetadata(ctx context.Context, topic string, position []byte, keySchema *values.Schema, key string, schema *values.Schema, value any) error {
+	keyOpening, opening := wrapper(*e.settings.KeySchemasEnable, keySchema), wrapper(e.settings.SchemasEnable, schema)
 	return e.out.Sink.Publish(ctx, &poller.Message{
-		Topic: e.settings.Topic(s.TopicPrefix, s.TopicTransaction), Position: position,
-		Key:   wrap(*s.KeySchemasEnable, keySchema, marshal(map[string]string{"id": m.ID})),
-		Value: wrap(s.SchemasEnable, markerSchema, marshal(m)),
+		Topic: topic, Position: position,
+		Key:   closeWrapper(append(keyOpening, marshal(map[string]string{keySchema.Fields[0].Field: key})...), keyOpening),
+		Value: closeWrapper(append(opening, marshal(value)...), opening),
 	})
 }
 
@@ -123,12 +130,5 @@ func (t *transaction) appendField(dst []byte, index int, ev *event) []byte {
 // Heartbeat publishes one at a position.
 func (e *Encoder) Heartbeat(ctx context.Context, position []byte) error {
 	s := e.settings
-	keySchema := structOf(commonNamespace+"ServerNameKey", required("serverName", "string"))
-	valueSchema := structOf(commonNamespace+"Heartbeat", required("ts_ms", "int64"))
-	keySchema.Version, valueSchema.Version = 1, 1
-	return e.out.Sink.Publish(ctx, &poller.Message{
-		Topic: e.settings.Topic(s.TopicHeartbeatPrefix, s.TopicPrefix), Position: position,
-		Key:   wrap(*s.KeySchemasEnable, keySchema, marshal(map[string]string{"serverName": s.TopicPrefix})),
-		Value: wrap(s.SchemasEnable, valueSchema, marshal(map[string]int64{"ts_ms": time.Now().UnixMilli()})),
-	})
+	return e.publishMetadata(ctx, s.Topic(s.TopicHeartbeatPrefix, s.TopicPrefix), position, &heartbeatKeySchema, s.TopicPrefix, &heartbeatSchema, map[string]int64{"ts_ms": time.Now().UnixMilli()})
 }

@@ -98,15 +98,11 @@ func (s *sourceTable) scan(ctx context.Context, visit func(chunk int, values [][
 func (s *sourceTable) rescan(ctx context.Context, numbers []int, visit func(chunk int, values [][]byte)) error {
 	return s.with(ctx, func(table snapshot.Table) (err error) {
 		for _, number := range numbers {
-			for r := s.chunks[number]; ; {
-				if r.After, err = s.chunk(ctx, table, r, s.limit, func(values [][]byte) { visit(number, values) }); err != nil {
-					return err
-				} else if r.After == nil {
-					break
-				}
+			for r, more := s.chunks[number], true; more && err == nil; more = r.After != nil {
+				r.After, err = s.chunk(ctx, table, r, s.limit, func(values [][]byte) { visit(number, values) })
 			}
 		}
-		return nil
+		return err
 	})
 }
 

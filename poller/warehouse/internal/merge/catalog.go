@@ -307,18 +307,24 @@ func (c *Catalog) ensure(ctx context.Context, t *Target) error {
 	if err != nil || t.history == nil {
 		return err
 	}
-	exists, ours, err := c.engine.Look(ctx, t.history.Name)
-	if err != nil {
-		return err
-	}
-	notes, err := c.engine.Notes(ctx, t.history.Name)
-	if err == nil && exists && (!ours || notes[ownerNote] != "") {
+	exists, isHistory, err := c.findHistory(ctx, t.history.Name)
+	if err == nil && exists && !isHistory {
 		err = warehouse.Stopf("the warehouse already has a table %s that is not the history of %s: rename it", t.history.Name, t.Source)
 	}
 	if err != nil {
 		return err
 	}
 	return c.engine.Ensure(ctx, t.history)
+}
+
+// findHistory tells a history from the table for one of the source's that has this name, which has an owner.
+func (c *Catalog) findHistory(ctx context.Context, name settings.TableName) (exists, isHistory bool, _ error) {
+	exists, ours, err := c.engine.Look(ctx, name)
+	if err != nil || !ours {
+		return exists, false, err
+	}
+	notes, err := c.engine.Notes(ctx, name)
+	return true, notes[ownerNote] == "", err
 }
 
 // Note saves one if it is higher than what the table has.

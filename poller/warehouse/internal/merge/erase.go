@@ -150,12 +150,7 @@ func (t *tableRules) digits(l shapeVersion, f *field) string {
 // withHistory returns a table and its history, also one that is no longer kept up.
 func (c *Catalog) withHistory(ctx context.Context, t *Target) ([]*warehouse.Table, error) {
 	history := t.historyTable()
-	_, ours, err := c.engine.Look(ctx, history.Name)
-	if err != nil || !ours {
-		return []*warehouse.Table{&t.Table}, err
-	}
-	// With an owner, it is the table for one of the source's that has this name.
-	if notes, err := c.engine.Notes(ctx, history.Name); err != nil || notes[ownerNote] != "" {
+	if _, found, err := c.findHistory(ctx, history.Name); err != nil || !found {
 		return []*warehouse.Table{&t.Table}, err
 	}
 	return []*warehouse.Table{&t.Table, history}, nil

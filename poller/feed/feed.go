@@ -43,13 +43,16 @@ type Reader interface {
 	Feed(options Options) Feed
 }
 
-// Feed reads a stream. One goroutine uses it.
+// Feed reads a stream. One goroutine uses it. It may repeat a message after a failure, and never passes
+// one over without calling Lost. conformance.RunFeed checks this contract.
 type Feed interface {
-	// CatchUp visits what the stream holds at the call, in each shard's order. A feed that
-	// cannot be sure of that returns the time before which it has visited everything.
+	// CatchUp visits what the stream holds at the call and is not visited yet, in each shard's order. A feed that
+	// cannot be sure of that returns the time before which it has visited everything. It stops at the first error
+	// of Visit, Flush or Lost, and returns that. After an error other than Emptyf's, only Cursors and Close are called.
 	CatchUp(ctx context.Context) (Reach, error)
-	// Cursors stand, by shard, for the messages whose visits have returned. Visit and Flush may call it.
+	// Cursors stand, by shard, for the messages whose visits have returned nil, and no others. Visit and Flush may call it.
 	Cursors() map[string]string
+	// Close leaves what a later Feed needs to go on from these cursors.
 	Close()
 }
 

@@ -21,6 +21,7 @@ const (
 )
 
 // Engine is one connection to a warehouse. One goroutine uses it at a time. Its errors quote no value.
+// Every method can be repeated, and an empty map may be nil. conformance.RunEngine checks this contract.
 type Engine interface {
 	// DefaultSchema and Fit say where a source's schema goes, and which type holds a column. They contact nothing.
 	DefaultSchema(source string) string
@@ -29,11 +30,11 @@ type Engine interface {
 	// Prepare creates the engine's own tables. Before that, there are no notes and no cursors.
 	Prepare(ctx context.Context) error
 	// Atomically runs work in a transaction that no other writer's overlaps, if the engine has
-	// transactions. Otherwise each call is durable when it returns. All changes are made within it.
+	// transactions. Otherwise each call is durable when it returns. All changes are made within it. It returns work's error.
 	Atomically(ctx context.Context, work func() error) error
 
 	Notes(ctx context.Context, table settings.TableName) (map[string]string, error)
-	// Note saves notes. Of two values under one name, the bytewise greater stays.
+	// Note saves notes, also for a table that does not exist. Of two values under one name, the bytewise greater stays.
 	Note(ctx context.Context, table settings.TableName, notes map[string]string) error
 	// AllNotes visits each table's notes. A visit must not use the engine.
 	AllNotes(ctx context.Context, visit func(table settings.TableName, notes map[string]string) error) error
@@ -45,9 +46,10 @@ type Engine interface {
 	Look(ctx context.Context, table settings.TableName) (exists, ours bool, _ error)
 	// Ensure creates the table, or adds the columns that it lacks and widens the others.
 	Ensure(ctx context.Context, table *Table) error
-	// Write stores rows of distinct keys, each unless its key has a higher position.
+	// Write stores rows of distinct keys, each unless its key has a higher position, which a deletion leaves behind.
+	// It returns a *RefusedError for a value that its column cannot keep as it is.
 	Write(ctx context.Context, table *Table, rows []*Row) error
-	// Purge deletes the rows below the table's Floor.
+	// Purge deletes the rows below the table's Floor. Those of a Soft table keep their values.
 	Purge(ctx context.Context, table *Table) error
 	// Select visits rows, each valid during its visit. Given keys, it also visits their deletions, so a key may come as both.
 	Select(ctx context.Context, table *Table, query Query, visit func(*Row) error) error
@@ -57,6 +59,7 @@ type Engine interface {
 	Erase(ctx context.Context, table *Table, erasure Erasure) error
 
 	Cursors(ctx context.Context, pipeline string) (map[string]string, error)
+	// SaveCursors replaces those of these shards, and keeps the others.
 	SaveCursors(ctx context.Context, pipeline string, cursors map[string]string) error
 	// Park keeps a message, once for each place in the stream.
 	Park(ctx context.Context, message Parked) error

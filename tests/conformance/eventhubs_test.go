@@ -35,6 +35,15 @@ func TestEventHubs(t *testing.T) {
 	})
 }
 
+func TestEventHubsFeed(t *testing.T) {
+	t.Parallel()
+	conformance.RunFeed(t, func(t *testing.T) conformance.FeedHarness {
+		stream := openHub(t, testbed.NewEventHubs(t, testbed.Hub{Name: "changes", Partitions: 3}), "changes")
+		// The stand-in forgets nothing, so the cursor becomes one of a hub that was since made anew.
+		return conformance.FeedHarness{Stream: stream, Reader: stream, Lose: func(cursors map[string]string) { cursors["changes/1"] = "9999" }}
+	})
+}
+
 func openHub(t *testing.T, namespace *testbed.EventHubs, hub string) *eventhubs.Stream {
 	t.Helper()
 	stream, err := eventhubs.New(azureconfig.Config{EventHubs: namespace.ConnectionString()}, "shop", hub)

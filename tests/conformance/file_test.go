@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,6 +20,15 @@ func TestFileStream(t *testing.T) {
 	conformance.RunStream(t, func(t *testing.T) conformance.StreamHarness {
 		stream := filestream.New(filepath.Join(t.TempDir(), "new", "events.jsonl"))
 		return conformance.StreamHarness{Stream: stream, Arrived: func() []events.Record { return tail(t, stream) }}
+	})
+}
+
+func TestFileFeed(t *testing.T) {
+	t.Parallel()
+	conformance.RunFeed(t, func(t *testing.T) conformance.FeedHarness {
+		path := filepath.Join(t.TempDir(), "events.jsonl")
+		stream := filestream.New(path)
+		return conformance.FeedHarness{Stream: stream, Reader: stream, Lose: func(map[string]string) { testbed.Must(t, os.Truncate(path, 0)) }}
 	})
 }
 

@@ -12,7 +12,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	kinesisapi "github.com/aws/aws-sdk-go-v2/service/kinesis"
-	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/infra/stream/kinesis"
@@ -49,6 +48,19 @@ func TestKinesis(t *testing.T) {
 		}
 		harness.Inject(conformance.StreamFaults{})
 		return harness
+	})
+}
+
+func TestKinesisFeed(t *testing.T) {
+	t.Parallel()
+	conformance.RunFeed(t, func(t *testing.T) conformance.FeedHarness {
+		stream := kinesis.New(newKinesis(t, true, testbed.KinesisStream{Name: "events", Shards: 2}).Config(), "events")
+		// Only a cursor's age tells that records have expired.
+		return conformance.FeedHarness{Stream: stream, Reader: stream, ValuesOnly: true, Lose: func(cursors map[string]string) {
+			for shard, cursor := range cursors {
+				cursors[shard] = fmt.Sprint(strings.Fields(cursor)[0], " ", time.Now().Add(-25*time.Hour).UnixMilli())
+			}
+		}}
 	})
 }
 
@@ -184,14 +196,7 @@ func TestKinesisTailReadsParentsBeforeChildren(t *testing.T) {
 	stream, client := kinesis.New(cloud.Config(), "events"), kinesisapi.NewFromConfig(cloud.Config())
 	awaitReshard := func(_ any, err error) {
 		testbed.Must(t, err)
-		for {
-			reply, err := client.DescribeStreamSummary(t.Context(), &kinesisapi.DescribeStreamSummaryInput{StreamName: aws.String("events")})
-			testbed.Must(t, err)
-			// Kinesalite opens new shards a second after the old ones close.
-			if time.Sleep(1100 * time.Millisecond); reply.StreamDescriptionSummary.StreamStatus == types.StreamStatusActive {
-				return
-			}
-		}
+		conformance.AwaitReshard(t, client, "events")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

@@ -1,5 +1,5 @@
-// Package conformance holds the suites that every poller.Stream and poller.Store passes,
-// and the tests of adapters that need the testbed.
+// Package conformance holds the suites that every poller.Stream, poller.Store, feed.Feed and
+// warehouse.Engine passes, and the tests of adapters that need the testbed.
 package conformance
 
 import (

@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
 	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/sourcesuite"
@@ -114,7 +116,7 @@ func refusesBadInput(t *testing.T) {
 
 func overflowSecretsAndTail(t *testing.T) {
 	p, db := harness.OnPostgres(t, "CREATE TABLE t (id int PRIMARY KEY, body text)", "SOURCE=projects/p/secrets/shop", "OVERFLOW=gs://large/cdc")
-	onGoogle(t, p)
+	topic := onGoogle(t, p)
 	var uploaded atomic.Int64
 	google := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -142,15 +144,21 @@ func overflowSecretsAndTail(t *testing.T) {
 		t.Errorf("attributes %v", h)
 	}
 
-	// The emulator retains nothing for a later subscription, so rows are written until tail has had some.
+	// The emulator retains nothing for a later subscription, so the row is written once tail has its own.
 	tail := p.Start("tail")
 	done := make(chan harness.Outcome)
 	go func() { done <- tail.Finish() }()
-	for id := 2; id < 14; id++ {
-		db.Exec(t, "INSERT INTO t VALUES ($1)", id)
-		p.Drain()
-		time.Sleep(100 * time.Millisecond)
-	}
+	harness.Eventually(t, "tail has subscribed", func() bool {
+		all := topic.client.TopicAdminClient.ListTopicSubscriptions(t.Context(), &pubsubpb.ListTopicSubscriptionsRequest{Topic: "projects/" + testbed.GoogleProject + "/topics/" + topic.id})
+		for name := range all.All() {
+			if strings.Contains(name, "rowferry-tail-") {
+				return true
+			}
+		}
+		return false
+	})
+	db.Exec(t, "INSERT INTO t VALUES (13)")
+	p.Drain()
 	if outcome := <-done; outcome.Code != 0 || !strings.Contains(outcome.Stdout, `{"topic":"`+p.Name+`.public.t","key":{"id":13},"value":{"before"`) {
 		t.Errorf("%s%s", outcome.Stdout, outcome.Stderr)
 	}

@@ -62,6 +62,19 @@ func TestGoogle(t *testing.T) {
 			return conformance.StreamHarness{Stream: stream, Arrived: topic.arrived}
 		})
 	})
+	t.Run("PubSubFeed", func(t *testing.T) {
+		t.Parallel()
+		conformance.RunFeed(t, func(t *testing.T) conformance.FeedHarness {
+			topic := newTopic(t)
+			stream, err := pubsub.New(t.Context(), testbed.GoogleProject+"/"+topic.id)
+			testbed.Must(t, err)
+			return conformance.FeedHarness{Stream: stream, Reader: stream, Lose: func(cursors map[string]string) {
+				for _, cursor := range cursors {
+					testbed.Must(t, topic.client.SubscriptionAdminClient.DeleteSubscription(t.Context(), &pubsubpb.DeleteSubscriptionRequest{Subscription: strings.Fields(cursor)[0]}))
+				}
+			}}
+		})
+	})
 	for name, test := range map[string]func(*testing.T){
 		"the binary relays under kills":          relaysUnderKills,
 		"its endpoints refuse bad input":         refusesBadInput,

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -61,6 +62,23 @@ func TestConformance(t *testing.T) {
 	conformance.RunStream(t, func(t *testing.T) conformance.StreamHarness {
 		_, brokers := newCluster(t, kfake.SeedTopics(6, "all"))
 		return conformance.StreamHarness{Stream: open(t, brokers+"/all"), Arrived: reader(t, brokers+"/all")}
+	})
+}
+
+func TestFeed(t *testing.T) {
+	t.Parallel()
+	conformance.RunFeed(t, func(t *testing.T) conformance.FeedHarness {
+		cluster, brokers := newCluster(t, kfake.SeedTopics(3, "all"))
+		stream := open(t, brokers+"/all")
+		return conformance.FeedHarness{Stream: stream, Reader: stream, Lose: func(map[string]string) {
+			admin, err := kadm.NewOptClient(kgo.SeedBrokers(cluster.ListenAddrs()...))
+			testbed.Must(t, err)
+			defer admin.Close()
+			ends, err := admin.ListEndOffsets(t.Context(), "all")
+			testbed.Must(t, err)
+			_, err = admin.DeleteRecords(t.Context(), ends.Offsets())
+			testbed.Must(t, err)
+		}}
 	})
 }
 

@@ -15,9 +15,22 @@ import (
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/poller/warehouse/apply"
 	"github.com/rowferry/rowferry/shared/settings"
+	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
+
+func TestEngines(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T) *mart{"Postgres": onPostgres, "ClickHouse": onClickHouse} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			conformance.RunEngine(t, func(t *testing.T) conformance.EngineHarness {
+				return conformance.EngineHarness{Open: start(t).engine, Transactional: name == "Postgres"}
+			})
+		})
+	}
+}
 
 // applier reads what a pipeline has published, in this process.
 func applier(p *harness.Pipeline, m *mart) *apply.Applier {

@@ -14,6 +14,9 @@ import (
 	"github.com/twmb/avro/ocf"
 
 	"github.com/rowferry/rowferry/infra/auth/azureconfig"
+	"github.com/rowferry/rowferry/infra/stream/eventhubs"
+	"github.com/rowferry/rowferry/infra/stream/hubcapture"
+	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -49,12 +52,16 @@ func onEventHubs(p *harness.Pipeline, stream string, names ...string) *testbed.E
 func captureToFolder(t *testing.T, p *harness.Pipeline) *capture {
 	dir := t.TempDir()
 	p.Set("WAREHOUSE_CAPTURE_FILES=file://" + dir)
-	return &capture{t: t, hubs: onEventHubs(p, "all", "all"), hub: "all", clock: time.Now(), put: func(name string, content []byte) {
+	return &capture{t: t, hubs: onEventHubs(p, "all", "all"), hub: "all", clock: time.Now(), put: inFolder(t, dir)}
+}
+
+func inFolder(t *testing.T, dir string) func(name string, content []byte) {
+	return func(name string, content []byte) {
 		path := filepath.Join(dir, name)
 		testbed.Must(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		testbed.Must(t, os.WriteFile(path+".part", content, 0o600))
 		testbed.Must(t, os.Rename(path+".part", path))
-	}}
+	}
 }
 
 // close writes a file for each of these partitions, an empty one too, with a later time than the last.
@@ -85,6 +92,23 @@ func (c *capture) close(later time.Duration, chosen ...int) {
 		c.written[partition] = sequence
 		c.put(fmt.Sprintf("shop/%s/%d/%s.avro", c.hub, partition, c.clock.UTC().Format("2006/01/02/15/04/05")), file.Bytes())
 	}
+}
+
+func TestCaptureFeed(t *testing.T) {
+	t.Parallel()
+	conformance.RunFeed(t, func(t *testing.T) conformance.FeedHarness {
+		dir := t.TempDir()
+		c := &capture{t: t, hubs: testbed.NewEventHubs(t, testbed.Hub{Name: "all", Partitions: partitions}), hub: "all", clock: time.Now(), put: inFolder(t, dir)}
+		stream, err := eventhubs.New(azureconfig.Config{EventHubs: c.hubs.ConnectionString()}, "shop", "all")
+		testbed.Must(t, err)
+		return conformance.FeedHarness{
+			Stream: stream, Reader: hubcapture.Reader{Files: hubcapture.Folder(dir)},
+			Deliver: func() { c.close(time.Minute, 0, 1, 2) },
+			Lose: func(map[string]string) {
+				testbed.Must(t, os.Remove(filepath.Join(dir, "shop/all/1", c.clock.UTC().Format("2006/01/02/15/04/05.avro"))))
+			},
+		}
+	})
 }
 
 func TestASweepWaitsForEveryPartitionsFiles(t *testing.T) {

@@ -11,13 +11,14 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/rowferry/rowferry/tests/conformance"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -54,9 +55,9 @@ func TestKafkaResumesAndNoticesExpiry(t *testing.T) {
 
 	db.Exec(t, "DELETE FROM t")
 	p.Drain()
-	request := kmsg.NewPtrDeleteRecordsRequest()
-	request.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: p.Name + ".public.t", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: 2, Offset: -1}}}}
-	_, err = request.RequestWith(t.Context(), client)
+	var ends kadm.Offsets
+	ends.AddOffset(p.Name+".public.t", 2, -1, -1)
+	_, err = kadm.NewClient(client).DeleteRecords(t.Context(), ends)
 	testbed.Must(t, err)
 	p.Fails(1, "apply", "public.t/2", "may be missing")
 	p.Must("apply", "--once", "--accept-gap")
@@ -86,11 +87,12 @@ func TestKinesisIsFollowedThroughAReshard(t *testing.T) {
 	step(p)
 	db.Exec(t, "UPDATE t SET v = 'parent'; INSERT INTO t VALUES (0, repeat('x', 1100000))")
 	p.Drain()
-	_, err := kinesis.NewFromConfig(p.AWS.Config()).SplitShard(t.Context(), &kinesis.SplitShardInput{
+	client := kinesis.NewFromConfig(p.AWS.Config())
+	_, err := client.SplitShard(t.Context(), &kinesis.SplitShardInput{
 		StreamName: &p.Name, ShardToSplit: aws.String("shardId-000000000000"), NewStartingHashKey: aws.String("8" + strings.Repeat("0", 37)),
 	})
 	testbed.Must(t, err)
-	time.Sleep(1500 * time.Millisecond) // Kinesalite opens new shards a second after the old one closes.
+	conformance.AwaitReshard(t, client, p.Name)
 	db.Exec(t, "UPDATE t SET id = id + 100 WHERE id > 30")
 	step(p)
 	m.expect("SELECT count(*), count(*) FILTER (WHERE cursor = 'end') FROM _rowferry.cursors WHERE shard LIKE '%/shardId-%'", "4 1")

@@ -87,7 +87,10 @@ func TestVerifyTellsAWrongRowFromRowsInFlight(t *testing.T) {
 	defer every(20*time.Millisecond, func() { db.Exec(t, "UPDATE t SET v = random() WHERE id > 50") })()
 	// The poller starts last, so that verify surely meets rows that are behind.
 	processes := []*harness.Process{p.Start("apply"), p.Start("verify")}
-	time.Sleep(time.Second)
+	// While verify waits, it pauses after reading a table's notes. An apply with nothing to write reads none.
+	harness.Eventually(t, "verify waits for the pipeline", func() bool {
+		return m.query("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'SELECT name, value FROM _rowferry.notes%' AND state = 'idle' AND state_change < now() - interval '200ms'") != "0"
+	})
 	processes = append(processes, p.Start("run"))
 	expectDifferences(t, processes[1].Finish(), `{"table":"public.t","difference":"changed","key":{"id":"1"},"columns":["v"]}`)
 	for _, process := range []*harness.Process{processes[0], processes[2]} {

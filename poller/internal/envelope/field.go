@@ -62,15 +62,14 @@ func (f *field) apply(rule *settings.ColumnRule, codec *values.Codec, inKey bool
 				f.filler = quote("")
 			}
 		}
-		hash, digits := hasher(rule), 2*rule.Algorithm.Size()
+		digits := 2 * rule.Algorithm.Size()
 		// Debezium cuts a hash to the column's length. In a key, that would merge rows.
 		if codec.Length > 0 && !inKey {
 			digits = min(digits, codec.Length)
 			f.schema.Parameters["truncateLength"] = strconv.Itoa(codec.Length)
 		}
-		f.append = func(dst, text []byte) ([]byte, error) {
-			return append(append(append(dst, '"'), hash(text)[:digits]...), '"'), nil
-		}
+		appendHash := hasher(rule, digits)
+		f.append = func(dst, text []byte) ([]byte, error) { return append(appendHash(append(dst, '"'), text), '"'), nil }
 	case settings.Truncate:
 		f.schema.Parameters = map[string]string{"truncateLength": strconv.Itoa(rule.Length)}
 		f.append = func(dst, text []byte) ([]byte, error) {

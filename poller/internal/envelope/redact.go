@@ -25,11 +25,11 @@ func HashName(rule *settings.ColumnRule) string {
 	return hex.EncodeToString(name.Sum(nil)[:8])
 }
 
-// hasher's function gives hexadecimal digits, which are valid until its next call.
-func hasher(rule *settings.ColumnRule) func(text []byte) []byte {
+// hasher's function adds the first hexadecimal digits of a text's hash.
+func hasher(rule *settings.ColumnRule, digits int) func(dst, text []byte) []byte {
 	digest, salt := rule.Algorithm.New(), []byte(rule.Salt)
-	var sum, digits []byte
-	return func(text []byte) []byte {
+	var sum []byte
+	return func(dst, text []byte) []byte {
 		if rule.Serialized {
 			text = javaSerialized(text)
 		}
@@ -37,8 +37,7 @@ func hasher(rule *settings.ColumnRule) func(text []byte) []byte {
 		digest.Write(salt)
 		digest.Write(text)
 		sum = digest.Sum(sum[:0])
-		digits = hex.AppendEncode(digits[:0], sum)
-		return digits
+		return hex.AppendEncode(dst, sum)[:len(dst)+digits]
 	}
 }
 

@@ -33,13 +33,16 @@ const (
 	deletesNote = "deletes"
 	// inheritsNote is set before the first row with an Inherited is written.
 	inheritsNote = "inherits"
-	// ReadNote is the highest position of a snapshot's row, and SweptNote the first of the last snapshot that was swept.
-	ReadNote, SweptNote = "read", "swept"
+	// ReadNote is the highest position of a snapshot's row.
+	ReadNote = "read"
+	// SweptNote is the first position of the last snapshot that was swept.
+	SweptNote = "swept"
 	// MissedNote says that a snapshot was requested in place of one that never arrived.
 	MissedNote = "missed"
-	// conflictNote is the position of a change that could not be followed. It becomes
-	// StartNote, below which events are passed over, once the table has been put aside.
-	conflictNote, StartNote = "conflict", "start"
+	// conflictNote is the position of a change that could not be followed.
+	conflictNote = "conflict"
+	// StartNote is what that becomes once the table has been put aside. Events below it are passed over.
+	StartNote = "start"
 )
 
 const historySuffix = "__history"

@@ -12,12 +12,12 @@ import (
 )
 
 // decoder turns pgoutput's messages into events, in two stages. accept numbers each change
-// and finds its table; apply publishes it. Between them, messages may be held back in order,
+// and finds its table; apply publishes it. Between them, messages may be queued in order,
 // while large values are read again.
 type decoder struct {
 	*reader
 	relations relations
-	held      heldMessages
+	queued    queuedMessages
 	message   message
 
 	// The transaction that accept has reached.
@@ -45,7 +45,7 @@ type step struct {
 
 func newDecoder(r *reader) *decoder {
 	d := &decoder{reader: r, relations: relations{reader: r, known: map[uint32]*relation{}}}
-	d.message.charset, d.held.message.charset = r.main.Charset, r.main.Charset
+	d.message.charset, d.queued.message.charset = r.main.Charset, r.main.Charset
 	d.change.Details = make([][]byte, pg.DetailCount)
 	return d
 }
@@ -76,8 +76,8 @@ func (d *decoder) accept(ctx context.Context, at pg.LSN, data []byte) error {
 		return d.acceptTruncate(ctx, at)
 	case beginMessage:
 		t.commit, t.xid, t.index, t.behind = m.lsn, m.xid, 0, m.lsn < d.position.lsn
-		if d.feed != nil {
-			d.feed.recent = append(d.feed.recent, t.xid)
+		if d.stream != nil {
+			d.stream.recent = append(d.stream.recent, t.xid)
 		} else if slices.Contains(d.status.Running, t.xid) && !slices.Contains(d.Unseen, t.xid) {
 			d.Unseen = append(d.Unseen, t.xid)
 			d.describe()
@@ -101,15 +101,15 @@ func (d *decoder) accept(ctx context.Context, at pg.LSN, data []byte) error {
 			missing = next.relation.missing(m.new)
 		}
 	}
-	if missing == nil && len(d.held.steps) == 0 {
+	if missing == nil && len(d.queued.steps) == 0 {
 		return d.apply(ctx, next, m)
 	}
-	return d.hold(ctx, next, data, missing)
+	return d.enqueue(ctx, next, data, missing)
 }
 
 // published reports whether an earlier run published this change of the accepted transaction.
 func (d *decoder) published(index uint64) bool {
-	return position{lsn: d.accepted.commit, step: changeStep(index) | 1}.before(d.start)
+	return logPosition{lsn: d.accepted.commit, step: changeStep(index) | 1}.before(d.start)
 }
 
 func (d *decoder) acceptRelation(ctx context.Context, data []byte) error {
@@ -127,8 +127,8 @@ func (d *decoder) acceptRelation(ctx context.Context, data []byte) error {
 		}
 	}
 	d.relations.known[id] = &relation{id: strconv.FormatUint(uint64(id), 10), Layout: described, message: string(data)}
-	if d.feed != nil && d.accepted.commit >= d.status.Flushed {
-		return d.vouch(ctx, d.relations.known[id], d.accepted.xid)
+	if d.stream != nil && d.accepted.commit >= d.status.Flushed {
+		return d.checkRelation(ctx, d.relations.known[id], d.accepted.xid)
 	}
 	return nil
 }
@@ -174,10 +174,10 @@ func (d *decoder) apply(ctx context.Context, s step, m *message) error {
 				return err
 			}
 		}
-		d.position = position{d.position.epoch, m.lsn, 0}
+		d.position = logPosition{d.position.epoch, m.lsn, 0}
 		return nil
 	}
-	if err := d.claim(ctx, d.applied.commit); err != nil {
+	if err := d.raiseHighWater(ctx, d.applied.commit); err != nil {
 		return err
 	}
 	d.locate(s.lsn, s.index)
@@ -188,7 +188,7 @@ func (d *decoder) apply(ctx context.Context, s step, m *message) error {
 	if err := d.encoder.Publish(ctx, s.relation.table, c); err != nil {
 		return err
 	}
-	if next := (position{d.position.epoch, d.applied.commit, changeStep(s.index + 1)}); d.position.before(next) {
+	if next := (logPosition{d.position.epoch, d.applied.commit, changeStep(s.index + 1)}); d.position.before(next) {
 		d.position = next
 	}
 	return nil
@@ -212,7 +212,7 @@ func (d *decoder) begin(at pg.LSN, m *message) {
 // locate fills in the fields of the change that depend on its place.
 func (d *decoder) locate(at pg.LSN, index uint64) {
 	c := &d.change
-	c.Position = position{d.position.epoch, d.applied.commit, changeStep(index)}.append(c.Position[:0])
+	c.Position = logPosition{d.position.epoch, d.applied.commit, changeStep(index)}.append(c.Position[:0])
 	digits := strconv.AppendUint(c.Details[pg.DetailLSN][:0], uint64(at), 10)
 	c.Details[pg.DetailLSN] = digits
 	c.Sequence = append(append(c.Sequence[:d.applied.sequencePrefix], digits...), `\"]"`...)

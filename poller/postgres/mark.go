@@ -12,8 +12,6 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
-const readOnlyTransaction = "25006"
-
 const commentSQL = `SELECT json_build_object('comment', obj_description(oid, 'pg_publication')) FROM pg_publication WHERE pubname = $1`
 
 // slotAndMark is a slot and its publication's comment. A slot has no comment of its own, so
@@ -22,10 +20,15 @@ type slotAndMark struct {
 	status
 	Comment string
 	name    string
+	saved   *checkpoint
 }
 
-func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *capture) (*slotAndMark, error) {
-	m, publication := &slotAndMark{name: s.settings.SlotName}, s.settings.PublicationName
+func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, saved state.Checkpoint) (*slotAndMark, error) {
+	c, err := parseCheckpoint(saved)
+	if err != nil {
+		return nil, err
+	}
+	m, publication := &slotAndMark{name: s.settings.SlotName, saved: c}, s.settings.PublicationName
 	if c.hasLog() {
 		m.name, publication = c.Slot, c.Publication
 	}
@@ -37,9 +40,9 @@ func (s *Source) readSlotAndMark(ctx context.Context, db *pg.Session, c *capture
 
 func (m *slotAndMark) linePrefix() string { return "rowferry slot=" + m.name + " " }
 
-func (m *slotAndMark) owner(c *capture) poller.Owner {
-	o := poller.Owner{Exists: m.Slot != nil && m.checkSlot(m.name) == nil, Described: c.describes(&m.status)}
-	o.Elsewhere = c.hasLog() && !o.Described
+func (m *slotAndMark) owner() poller.Owner {
+	o := poller.Owner{Exists: m.Slot != nil && m.checkSlot(m.name) == nil, Described: m.saved.describes(&m.status)}
+	o.Elsewhere = m.saved.hasLog() && !o.Described
 	for line := range strings.SplitSeq(m.Comment, "\n") {
 		if text, found := strings.CutPrefix(line, m.linePrefix()); found {
 			o.Mark = poller.ParseMark(text)
@@ -50,23 +53,19 @@ func (m *slotAndMark) owner(c *capture) poller.Owner {
 
 // Owner implements poller.Provisioner.
 func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owner, error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return poller.Owner{}, err
-	}
-	m, err := s.readSlotAndMark(ctx, &s.main, c)
+	m, err := s.readSlotAndMark(ctx, &s.main, saved)
 	if err != nil && s.settings.AdminSource != s.settings.Source { // A teardown may outlive the poller's user.
-		m, err = s.readSlotAndMark(ctx, &s.admin, c)
+		m, err = s.readSlotAndMark(ctx, &s.admin, saved)
 	}
 	if err != nil {
 		return poller.Owner{}, err
 	}
-	return m.owner(c), nil
+	return m.owner(), nil
 }
 
 // SetMark implements poller.Provisioner. The zero mark removes the slot's line.
 func (s *Source) SetMark(ctx context.Context, mark poller.Mark) error {
-	m, err := s.readSlotAndMark(ctx, &s.admin, &capture{})
+	m, err := s.readSlotAndMark(ctx, &s.admin, state.Checkpoint{})
 	if err != nil {
 		return err
 	}
@@ -80,7 +79,7 @@ func (s *Source) SetMark(ctx context.Context, mark poller.Mark) error {
 	}
 	sql := fmt.Sprintf("COMMENT ON PUBLICATION %s IS E'%s'", pg.Identifier(s.settings.PublicationName), strings.NewReplacer(`\`, `\\`, `'`, `''`, "\n", `\n`).Replace(comment))
 	err = s.alterPublication(ctx, []string{sql})
-	if pg.HasState(err, pg.InsufficientPrivilege, readOnlyTransaction) {
+	if pg.HasState(err, pg.InsufficientPrivilege, pg.ReadOnlyTransaction) {
 		return &poller.MarkDeniedError{SQL: sql}
 	}
 	return err
@@ -92,4 +91,24 @@ func (s *Source) unmark(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// Measure implements poller.Inspector. A slot of the same name on another server is not this
+// pipeline's, and must never make the guard drop it.
+func (s *Source) Measure(ctx context.Context, saved state.Checkpoint) (poller.Backlog, error) {
+	st, err := s.readSlotAndMark(ctx, &s.main, saved)
+	if err != nil {
+		return poller.Backlog{}, err
+	}
+	c, backlog := st.saved, poller.Backlog{Owner: st.owner()}
+	if !backlog.Owner.Described || st.Standby && !c.OnStandby {
+		return backlog, nil
+	}
+	backlog.Unread = max(int64(st.Flushed-c.position.lsn), 0)
+	if slot := st.Slot; slot != nil && !slot.Lost && slot.Restart != 0 && c.Slot == s.settings.SlotName && st.checkSlot(c.Slot) == nil {
+		if backlog.Retained = max(int64(st.Flushed-slot.Restart), 0); slot.Room != nil {
+			backlog.Room = max(*slot.Room, 1)
+		}
+	}
+	return backlog, nil
 }

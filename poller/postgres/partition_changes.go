@@ -3,18 +3,17 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
-	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
 // resolvePartition makes the changes of a partition those of its table, as publishing through the root would.
 func (rs *relations) resolvePartition(ctx context.Context, r *relation, known partition) (*relation, error) {
 	if r.asTable == nil || r.asTable.id != known.Table {
-		i := slices.IndexFunc(rs.tables, func(table state.Table) bool { return table.ID == known.Table })
+		i := capture.IndexOf(rs.tables, known.Table)
 		if i < 0 {
 			return nil, nil
 		}
@@ -30,18 +29,18 @@ func (rs *relations) resolvePartition(ctx context.Context, r *relation, known pa
 		}
 		r.asTable = table
 	}
-	if known.Detached && !r.doubted {
-		rs.doubtDetached()
+	if known.Detached && !r.flagged {
+		rs.flagDetached()
 		return r.asTable, rs.completeTables(ctx)
 	}
 	return r.asTable, nil
 }
 
-// doubtDetached is for a partition whose changes passed for its table's, though the log does not say when it left that.
-func (rs *relations) doubtDetached() {
+// flagDetached is for a partition whose changes passed for its table's, though the log does not say when it left that.
+func (rs *relations) flagDetached() {
 	for _, r := range rs.known {
-		if r.asTable != nil && !r.doubted && rs.Partitions[r.id].Detached {
-			r.doubted = true
+		if r.asTable != nil && !r.flagged && rs.Partitions[r.id].Detached {
+			r.flagged = true
 			rs.markIncomplete(r.asTable.id)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -28,9 +29,9 @@ type partition struct {
 }
 
 // leaves lists a table's partitions that hold rows, at every depth.
-func (st *status) leaves(id string) (leaves []*pg.Listed) {
+func (st *status) leaves(id string) (leaves []*capture.Listed) {
 	if st.children == nil {
-		st.children = map[string][]*pg.Listed{}
+		st.children = map[string][]*capture.Listed{}
 		for i, table := range st.Tables {
 			if table.Parent != "" {
 				st.children[table.Parent] = append(st.children[table.Parent], &st.Tables[i])
@@ -45,31 +46,37 @@ func (st *status) leaves(id string) (leaves []*pg.Listed) {
 	return leaves
 }
 
-func (st *status) isBelow(table *pg.Listed, ancestor string) bool {
+func (st *status) isBelow(table *capture.Listed, ancestor string) bool {
 	for table != nil && table.Parent != ancestor {
 		table = st.ByID[table.Parent]
 	}
 	return table != nil
 }
 
-// needsDividing reports whether a table is to be published by partition.
-func (st *status) needsDividing(table *pg.Listed) bool {
+// publishes reports whether the publication has a table, by itself or through one above it.
+func (st *status) publishes(id string) bool {
+	table := st.ByID[id]
+	return table != nil && (table.Published || st.publishes(table.Parent))
+}
+
+// needsByPartition reports whether a table is to be published by partition.
+func (st *status) needsByPartition(table *capture.Listed) bool {
 	if !table.Keyless || st.Publication != nil && !st.Publication.ViaRoot {
 		return false
 	}
 	return !table.Published || table.Unrestricted && st.Publication.Ours
 }
 
-// divided reports whether some of a table's partitions are published for it.
-func (st *status) divided(table *pg.Listed) bool {
-	return !table.Published && st.needsDividing(table) && slices.ContainsFunc(st.leaves(table.ID), func(leaf *pg.Listed) bool { return leaf.Published })
+// publishedByPartition reports whether some of a table's partitions are published for it.
+func (st *status) publishedByPartition(table *capture.Listed) bool {
+	return !table.Published && st.needsByPartition(table) && slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return leaf.Published })
 }
 
 func keylessParentProblem(table fmt.Stringer) string {
 	return fmt.Sprintf("a new partition of %s gets no replica identity, and is published with it, so Postgres refuses the application's UPDATE and DELETE on it", table)
 }
 
-func (c *capture) notePartition(st *status, table string, leaf *pg.Listed) {
+func (c *checkpoint) notePartition(st *status, table string, leaf *capture.Listed) {
 	if c.Partitions == nil {
 		c.Partitions = map[string]partition{}
 	}
@@ -77,13 +84,13 @@ func (c *capture) notePartition(st *status, table string, leaf *pg.Listed) {
 }
 
 // follows reports whether a partition's changes have been its table's ever since it was noted.
-func (c *capture) follows(table string, leaf *pg.Listed) bool {
+func (c *checkpoint) follows(table string, leaf *capture.Listed) bool {
 	known, ok := c.Partitions[leaf.ID]
 	return ok && known.Table == table && known.Gone == 0
 }
 
 // lostPartitions lists those of a table that left the publication, if only for a while.
-func (c *capture) lostPartitions(st *status, table string) (names []string) {
+func (c *checkpoint) lostPartitions(st *status, table string) (names []string) {
 	for _, leaf := range st.leaves(table) {
 		if c.follows(table, leaf) && (!leaf.Published || leaf.Binding != c.Partitions[leaf.ID].Binding) {
 			names = append(names, leaf.String())
@@ -93,7 +100,7 @@ func (c *capture) lostPartitions(st *status, table string) (names []string) {
 }
 
 // reconcilePartitions notes those that came and went. What a new one held when it was published is in no log.
-func (c *capture) reconcilePartitions(st *status, known map[string]bool, warn func(string)) {
+func (c *checkpoint) reconcilePartitions(st *status, known map[string]bool, warn func(string)) {
 	for _, table := range c.tables {
 		if table.Binding != byPartition {
 			continue
@@ -115,7 +122,7 @@ func (c *capture) reconcilePartitions(st *status, known map[string]bool, warn fu
 	c.noteGone(st)
 }
 
-func (c *capture) noteGone(st *status) {
+func (c *checkpoint) noteGone(st *status) {
 	for id, known := range c.Partitions {
 		leaf := st.ByID[id]
 		if below := st.isBelow(leaf, known.Table); known.Gone == 0 && (!below || !c.captures(known.Table)) {
@@ -125,30 +132,30 @@ func (c *capture) noteGone(st *status) {
 	}
 }
 
-func (c *capture) markIncomplete(table string) {
+func (c *checkpoint) markIncomplete(table string) {
 	if !slices.Contains(c.Incomplete, table) {
 		c.Incomplete = append(c.Incomplete, table)
 	}
 }
 
 // notePublished ends a setup that had these tables before. A partition that was neither published nor empty leaves its table incomplete.
-func (c *capture) notePublished(ctx context.Context, db *pg.Session, st *status, earlier []state.Table) error {
+func (c *checkpoint) notePublished(ctx context.Context, db *pg.Session, st *status, earlier []state.Table) error {
 	owners := map[string]string{}
 	for _, table := range c.tables {
 		if !st.ByID[table.ID].Partitioned {
 			delete(c.Partitions, table.ID)
 			continue
 		}
-		i := slices.IndexFunc(earlier, func(t state.Table) bool { return t.ID == table.ID })
-		wasDivided := i >= 0 && earlier[i].Binding == byPartition
+		i := capture.IndexOf(earlier, table.ID)
+		wasByPartition := i >= 0 && earlier[i].Binding == byPartition
 		for _, leaf := range st.leaves(table.ID) {
-			if wasDivided && c.follows(table.ID, leaf) || table.Binding == byPartition && !leaf.Published {
-				if !wasDivided {
+			if wasByPartition && c.follows(table.ID, leaf) || table.Binding == byPartition && !leaf.Published {
+				if !wasByPartition {
 					delete(c.Partitions, leaf.ID)
 				}
 				continue
 			}
-			if wasDivided {
+			if wasByPartition {
 				owners[leaf.ID] = table.ID
 			}
 			if table.Binding == byPartition {

@@ -9,37 +9,38 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // plan is the difference between the publication and the settings.
 type plan struct {
 	*status
+	saved       *checkpoint
 	publication string
 	version     int
-	wanted      pg.Wanted
+	wanted      capture.Wanted
 	catalog     *pg.Catalog
 	// additions has the partitions of a table that is published by those. changed has that table instead.
-	additions, removals, changed []*pg.Listed
+	additions, removals, changed []*capture.Listed
 }
 
-// survey makes a plan without judging it.
-func (s *Source) survey(ctx context.Context, db *pg.Session, captured []state.Table) (*plan, error) {
+// draftPlan makes a plan without judging it.
+func (s *Source) draftPlan(ctx context.Context, db *pg.Session, saved state.Checkpoint) (*plan, error) {
+	c, err := parseCheckpoint(saved)
+	if err != nil {
+		return nil, err
+	}
 	st, err := s.inspect(ctx, db)
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{status: st, publication: s.settings.PublicationName, version: db.Version}
-	if p.wanted, err = st.want(s.settings, captured, nil); err != nil {
+	p := &plan{status: st, saved: c, publication: s.settings.PublicationName, version: db.Version}
+	if p.wanted, err = st.want(s.settings, c.tables, nil); err != nil {
 		return nil, err
 	}
-	var ids []string
-	for _, table := range p.wanted.Tables {
-		ids = append(ids, table.ID)
-	}
-	if p.catalog, err = pg.LoadCatalog(ctx, db, p.publication, ids); err != nil {
+	if p.catalog, err = pg.LoadCatalog(ctx, db, p.publication, capture.IDs(p.wanted.Tables)); err != nil {
 		return nil, err
 	}
 	needed := map[string]bool{}
@@ -50,7 +51,7 @@ func (s *Source) survey(ctx context.Context, db *pg.Session, captured []state.Ta
 				p.additions = append(p.additions, member)
 			}
 		}
-		if len(p.additions) > additions || !table.Published && !st.divided(table) {
+		if len(p.additions) > additions || !table.Published && !st.publishedByPartition(table) {
 			p.changed = append(p.changed, table)
 		}
 	}
@@ -63,19 +64,19 @@ func (s *Source) survey(ctx context.Context, db *pg.Session, captured []state.Ta
 }
 
 // members lists what the publication needs for a table. A partition waits until it has a replica identity.
-func (p *plan) members(table *pg.Listed) []*pg.Listed {
+func (p *plan) members(table *capture.Listed) []*capture.Listed {
 	described := p.catalog.Table(table.ID)
-	if described == nil || !p.needsDividing(table) {
-		return []*pg.Listed{table}
+	if described == nil || !p.needsByPartition(table) {
+		return []*capture.Listed{table}
 	}
-	return slices.DeleteFunc(p.leaves(table.ID), func(leaf *pg.Listed) bool {
+	return slices.DeleteFunc(p.leaves(table.ID), func(leaf *capture.Listed) bool {
 		return !leaf.Published && slices.Contains(described.UnidentifiedIDs, leaf.ID)
 	})
 }
 
 // plan fails on a table that cannot be published, or that publishing would break.
-func (s *Source) plan(ctx context.Context, captured []state.Table) (*plan, error) {
-	p, err := s.survey(ctx, &s.admin, captured)
+func (s *Source) plan(ctx context.Context, saved state.Checkpoint) (*plan, error) {
+	p, err := s.draftPlan(ctx, &s.admin, saved)
 	if err == nil {
 		err = p.CheckNames(p.wanted, p.Database)
 	}
@@ -92,7 +93,7 @@ func (s *Source) plan(ctx context.Context, captured []state.Table) (*plan, error
 	return p, errors.Join(problems...)
 }
 
-func (p *plan) checkAddition(added *pg.Listed) error {
+func (p *plan) checkAddition(added *capture.Listed) error {
 	table := p.catalog.Table(added.ID)
 	if table == nil {
 		return fmt.Errorf("the table %s was dropped during setup: run it again", added)
@@ -104,8 +105,8 @@ func (p *plan) checkAddition(added *pg.Listed) error {
 	switch {
 	case table.Unlogged:
 		return fmt.Errorf("the table %s is unlogged, so its changes are in no log: run ALTER TABLE %s SET LOGGED, or put it in ROWFERRY_TABLES_EXCLUDE", added, pg.TableIdentifier(added.TableName))
-	case len(table.Unidentified) > 0 && !added.Published && !p.divided(added):
-		return errors.New(table.IdentityProblem())
+	case len(table.Unidentified) > 0 && !added.Published && !p.publishedByPartition(added):
+		return errors.New(table.IdentityProblem(table.Unidentified))
 	case unpublishedIdentity && (p.version >= 18 || table.Identity[0] != pg.IdentityFull):
 		return fmt.Errorf("the replica identity of %s has a generated column, which the log leaves out: give it one without, by ALTER TABLE %s REPLICA IDENTITY USING INDEX", added, pg.TableIdentifier(added.TableName))
 	case table.Partitioned && p.Publication != nil && !p.Publication.ViaRoot:
@@ -117,7 +118,7 @@ func (p *plan) checkAddition(added *pg.Listed) error {
 // statements brings the publication in line. Only one that is marked is ours to shrink and to drop.
 func (p *plan) statements(marked bool) (sql []string) {
 	name := pg.Identifier(p.publication)
-	list := func(tables []*pg.Listed) string {
+	list := func(tables []*capture.Listed) string {
 		var names []string
 		for _, table := range tables {
 			names = append(names, "ONLY "+pg.TableIdentifier(table.TableName))
@@ -135,7 +136,7 @@ func (p *plan) statements(marked bool) (sql []string) {
 		}
 		sql = append(sql, fmt.Sprintf("CREATE PUBLICATION %s%s WITH (%s)", name, tables, options))
 		if marked {
-			sql = append(sql, fmt.Sprintf("COMMENT ON PUBLICATION %s IS '%s'", name, mark))
+			sql = append(sql, fmt.Sprintf("COMMENT ON PUBLICATION %s IS '%s'", name, capture.Comment))
 		}
 		return sql
 	}
@@ -159,7 +160,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 			return nil, err
 		}
 	}
-	p, err := s.plan(ctx, c.tables)
+	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -175,9 +176,8 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		return nil, errors.New("a publication cannot be changed on a standby: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
 	if polled.Identity != p.Identity {
-		return nil, settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
+		return nil, capture.ErrTwoDatabases
 	}
-	c.tables = p.captured(c.tables)
 	tables, err := s.checkEvents(ctx, p, c, out)
 	if err != nil {
 		return nil, err
@@ -189,7 +189,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 			}
 		}
 	}
-	if err := cmp.Or(c.checkRules(p.catalog, s.silentEncoder(p.Database)), fits(c.checkpoint())); err != nil {
+	if err := cmp.Or(c.checkRules(p.catalog, s.silentEncoder(p.Database)), fits(c.encode())); err != nil {
 		return nil, err
 	}
 	if !c.hasLog() && (p.Slot == nil || p.Slot.Lost || saved.Source != nil) {
@@ -205,7 +205,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 }
 
 // checkContinuity keeps setup from papering over a gap.
-func (s *Source) checkContinuity(ctx context.Context, c capture) error {
+func (s *Source) checkContinuity(ctx context.Context, c checkpoint) error {
 	st, err := s.inspect(ctx, &s.main)
 	if err != nil {
 		return err
@@ -219,16 +219,17 @@ func (s *Source) checkContinuity(ctx context.Context, c capture) error {
 	return c.reconcile(st, s.settings, func(string) {})
 }
 
-// checkEvents fails on a setting that cannot be applied to the tables.
-func (s *Source) checkEvents(ctx context.Context, p *plan, c *capture, out *poller.Output) ([]poller.Table, error) {
+// checkEvents gives c the wanted tables, and fails on a setting that cannot be applied to them.
+func (s *Source) checkEvents(ctx context.Context, p *plan, c *checkpoint, out *poller.Output) ([]poller.Table, error) {
+	c.tables = p.captured(c.tables)
 	for _, table := range p.catalog.Tables {
-		table.Warn(out.Warn)
+		table.Warn(out.Warn, p.publishes)
 		if table.Partitioned {
 			out.Warn(fmt.Sprintf("Postgres logs nothing when one partition of %s is attached, detached, truncated or dropped: take a snapshot after doing so", table.TableName))
 		}
 	}
 	for _, table := range p.wanted.Tables {
-		if p.needsDividing(table) {
+		if p.needsByPartition(table) {
 			out.Warn(fmt.Sprintf("%s has no primary key for new partitions to inherit, so each is published by itself: give it a replica identity, and run setup", table))
 		}
 	}

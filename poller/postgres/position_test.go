@@ -1,19 +1,20 @@
 package postgres
 
-import (
-	"fmt"
-	"math/rand/v2"
-	"testing"
+import "testing"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
-)
-
-func TestAPositionIsItsNumbersInHexadecimal(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 1000 {
-		lsn, step := random.Uint64()>>random.IntN(64), random.Uint64N(1<<52)
-		if got, want := (position{"e", pg.LSN(lsn), step}).String(), fmt.Sprintf("e-%016x-%013x", lsn, step); got != want {
-			t.Fatalf("got %s, want %s", got, want)
+func TestPositionsKeepTheirText(t *testing.T) {
+	for text, want := range map[string]logPosition{
+		"0123456789ab-00000001000000ff-0000000000000": {"0123456789ab", 1<<32 | 0xff, 0},
+		"0123456789ab-00000001000000ff-1000000000021": {"0123456789ab", 1<<32 | 0xff, changeStep(2) | 1},
+	} {
+		var got logPosition
+		if err := got.parse(text); err != nil || got != want || want.String() != text {
+			t.Errorf("%s: got %+v, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "e-ff-0", "e-000000000000000g-0000000000000", "e-0000000000000001-000000000000000000", "e-00000027000007580005-0000000000000"} {
+		if new(logPosition).parse(text) == nil {
+			t.Errorf("%q passed for a position", text)
 		}
 	}
 }

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
@@ -37,11 +39,7 @@ func (s *Source) readiness(ctx context.Context, db *pg.Session, p *plan) (*readi
 	if err != nil {
 		return nil, err
 	}
-	var ids []string
-	for _, table := range p.wanted.Tables {
-		ids = append(ids, table.ID)
-	}
-	r := &readiness{Role: config.User}
+	r, ids := &readiness{Role: config.User}, capture.IDs(p.wanted.Tables)
 	if err := db.Read(ctx, r, pg.Query(readinessSQL, r.Role, pg.ArrayOf(ids))); err != nil {
 		return nil, fmt.Errorf("checking the server's settings and the user's rights: %w", err)
 	}
@@ -56,7 +54,7 @@ func (s *Source) checkReadiness(ctx context.Context, p *plan, warn func(string))
 	}
 	var problems []error
 	if r.WALLevel != "logical" {
-		problems = append(problems, fmt.Errorf("the server's wal_level is %s, and must be logical: %s, and restart the server", r.WALLevel, r.walLevelCure()))
+		problems = append(problems, fmt.Errorf("the server's wal_level is %s, and must be logical: %s, and restart the server", r.WALLevel, r.walLevelFix()))
 	}
 	if p.Slot == nil && r.FreeSlots < 1 {
 		problems = append(problems, errors.New("the server has no free replication slot: drop one, or raise max_replication_slots and restart it"))
@@ -86,7 +84,7 @@ func (s *Source) checkReadiness(ctx context.Context, p *plan, warn func(string))
 
 // Script implements poller.Provisioner. It leaves the slot to Setup, which must know that it made it.
 func (s *Source) Script(ctx context.Context) (string, error) {
-	p, err := s.plan(ctx, nil)
+	p, err := s.plan(ctx, state.Checkpoint{})
 	if err != nil {
 		return "", err
 	}
@@ -96,7 +94,7 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	}
 	script := "-- Run this in the source database as an administrator. Then run `rowferry setup`, which makes the slot.\n"
 	if r.WALLevel != "logical" {
-		script += "-- First " + r.walLevelCure() + ", and restart the server.\n"
+		script += "-- First " + r.walLevelFix() + ", and restart the server.\n"
 	}
 	var sql []string
 	if !r.Replicates {
@@ -112,7 +110,7 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	return script + strings.Join(sql, ";\n") + ";\n", nil
 }
 
-func (r *readiness) walLevelCure() string {
+func (r *readiness) walLevelFix() string {
 	if r.RDS {
 		return "set rds.logical_replication = 1 in the parameter group"
 	}

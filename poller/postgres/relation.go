@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -32,14 +33,13 @@ type relation struct {
 	pg.Tracing
 	definition     envelope.Definition
 	table          *envelope.Table
-	required       []int // the columns that are NOT NULL
 	placeholders   bool  // the user prefers them to reading large values again
-	unmarkable     []int // the published columns whose schema cannot hold one
+	noPlaceholder  []int // the published columns whose schema cannot hold one
 	partialOldRows bool
 
 	// asTable is set once a change has come of a partition that is published for its table.
 	asTable *relation
-	doubted bool
+	flagged bool
 	// order holds, for each of the table's columns, its place in the partition's rows. It is nil if they agree.
 	order     []int
 	reordered []envelope.Value
@@ -53,9 +53,9 @@ func (rs *relations) expire() {
 	}
 }
 
-// prime loads the catalog on the main connection, in the first read with anything to decode, so that most runs
+// preload loads the catalog on the main connection, in the first read with anything to decode, so that most runs
 // need no second one. Column rules are checked even with nothing to decode, since a snapshot may follow.
-func (rs *relations) prime(ctx context.Context) error {
+func (rs *relations) preload(ctx context.Context) error {
 	if rs.catalog != nil || rs.status.Flushed <= rs.position.lsn && !rs.encoder.HasRules() {
 		return nil
 	}
@@ -66,14 +66,14 @@ func (rs *relations) load(ctx context.Context, db *pg.Session) (err error) {
 	if rs.fresh {
 		return nil
 	}
-	if rs.catalog, err = pg.LoadCatalog(ctx, db, rs.Publication, pg.TableIDs(rs.tables)); err != nil {
+	if rs.catalog, err = pg.LoadCatalog(ctx, db, rs.Publication, capture.TableIDs(rs.tables)); err != nil {
 		return err
 	}
 	if err := rs.checkRules(rs.catalog, rs.encoder); err != nil {
 		return err
 	}
 	for _, table := range rs.catalog.Tables {
-		table.Warn(rs.out.Warn)
+		table.Warn(rs.out.Warn, rs.status.publishes)
 	}
 	rs.fresh = true
 	rs.describe()
@@ -96,12 +96,12 @@ func (rs *relations) resolve(ctx context.Context, id uint32) (*relation, error) 
 		return nil, nil
 	}
 	// A table may be made, written and dropped between two runs.
-	passing := rs.status.ByID[r.id] == nil && !isPartition && rs.settings.Tables.Match(r.Name) && !rs.settings.TablesExclude.Match(r.Name)
+	passing := rs.status.ByID[r.id] == nil && !isPartition && capture.Named(rs.settings, r.Name)
 	if passing && rs.encoder.HasRules() && !rs.captures(r.id) && slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.Binding == byPartition }) {
 		passing = false
 		rs.out.Warn(fmt.Sprintf("the changes of %s are left out: it was dropped before any run saw it, and may have been a partition of a table with hidden columns", r.Name))
 	}
-	if !passing && !slices.ContainsFunc(rs.tables, func(table state.Table) bool { return table.ID == r.id }) {
+	if !passing && !rs.captures(r.id) {
 		r.ignored = true
 		return nil, nil
 	}
@@ -126,11 +126,8 @@ func (rs *relations) compile(ctx context.Context, r *relation) (err error) {
 		rs.describe()
 	}
 	for i, column := range r.definition.Columns {
-		if !column.Nullable {
-			r.required = append(r.required, i)
-		}
 		if string(column.Codec.Unavailable) == "null" && r.table.Reads(i) {
-			r.unmarkable = append(r.unmarkable, i)
+			r.noPlaceholder = append(r.noPlaceholder, i)
 		}
 	}
 	r.placeholders = rs.settings.UnavailableValueMode == "placeholder"
@@ -175,26 +172,18 @@ func (r *relation) complete(m *message) error {
 	return nil
 }
 
-// admitNulls keeps an event within its own schema. A change may be from before its column
-// became NOT NULL, or lack a large value for which only null can stand.
+// admitNulls keeps an event within its own schema. A change may also lack a large value for which only null can stand.
 func (r *relation) admitNulls(ctx context.Context, c *envelope.Change, from *reader) (err error) {
-	for _, i := range r.unmarkable {
+	for _, i := range r.noPlaceholder {
 		if c.After != nil && c.After[i].Kind == envelope.Unavailable {
 			c.After[i].Kind = envelope.Null
 			from.out.Warn(fmt.Sprintf("a large value of %s is neither in the log nor in the table, and its type cannot hold the placeholder, so its event has null: "+
 				"REPLICA IDENTITY FULL prevents this", envelope.Qualify(r.Name, r.Columns[i].Name)))
 		}
 	}
-	isNull := func(i int) bool {
-		return c.After != nil && c.After[i].Kind == envelope.Null || c.Before != nil && !c.PartialBefore && c.Before[i].Kind == envelope.Null
-	}
-	if !slices.ContainsFunc(r.required, isNull) {
+	if !capture.AdmitNulls(&r.definition, c) {
 		return nil
 	}
-	for _, i := range r.required {
-		r.definition.Columns[i].Nullable = isNull(i)
-	}
-	r.required = slices.DeleteFunc(r.required, isNull)
 	if r.table, err = from.encoder.Compile(r.definition); err != nil {
 		return err
 	}

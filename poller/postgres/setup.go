@@ -8,22 +8,23 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
-// idlePatience is how long a slot may stay busy before it counts as someone else's.
-const idlePatience = 3 * time.Second
+// idleTimeout is how long a slot may stay busy before it counts as someone else's.
+const idleTimeout = 3 * time.Second
 
 // begin makes a checkpoint, without tables, at the slot's own position.
-func (s *Source) begin(st *status, epoch string) *capture {
-	return &capture{
-		position: position{epoch: epoch, lsn: st.Slot.Confirmed},
+func (s *Source) begin(st *status, epoch string) *checkpoint {
+	return &checkpoint{
+		position: logPosition{epoch: epoch, lsn: st.Slot.Confirmed},
 		details: details{
 			Server: st.Identity, Slot: s.settings.SlotName, Publication: s.settings.PublicationName, PublicationID: st.Publication.ID, Revision: st.Publication.Revision,
-			OnStandby: st.Standby, Reach: max(st.Slot.Confirmed, st.Flushed),
+			OnStandby: st.Standby, HighWater: max(st.Slot.Confirmed, st.Flushed),
 		},
 	}
 }
@@ -37,7 +38,7 @@ func (s *Source) inspectIdle(ctx context.Context, db *pg.Session) (*status, erro
 		if err != nil || st.Slot == nil || !st.Slot.Active {
 			return st, err
 		}
-		if time.Since(began) > idlePatience || retry.Sleep(ctx, 100*time.Millisecond) != nil {
+		if time.Since(began) > idleTimeout || retry.Sleep(ctx, 100*time.Millisecond) != nil {
 			return nil, fmt.Errorf("the replication slot %s is in use: stop whatever reads it if rowferry is to take it over, or choose another ROWFERRY_NAME", s.settings.SlotName)
 		}
 	}
@@ -46,14 +47,11 @@ func (s *Source) inspectIdle(ctx context.Context, db *pg.Session) (*status, erro
 // Setup implements poller.Provisioner. The publication is committed before the slot is
 // made, because decoding sees the catalog as it was at each change.
 func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string) (state.Checkpoint, error) {
-	c, err := parseCheckpoint(saved)
+	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return saved, err
 	}
-	p, err := s.plan(ctx, c.tables)
-	if err != nil {
-		return saved, err
-	}
+	c := p.saved
 	s.attempt = attempt{plan: p}
 	if err := s.alterPublication(ctx, p.statements(true)); err != nil {
 		if refused(err) {
@@ -69,7 +67,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 			return saved, err
 		}
 	}
-	if p, err = s.plan(ctx, c.tables); err != nil {
+	if p, err = s.plan(ctx, saved); err != nil {
 		return saved, err
 	}
 	polled, err := s.inspect(ctx, &s.main)
@@ -97,7 +95,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	if err := c.checkRules(p.catalog, s.silentEncoder(p.Database)); err != nil {
 		return saved, err
 	}
-	return c.checkpoint(), nil
+	return c.encode(), nil
 }
 
 func (s *Source) silentEncoder(database string) *envelope.Encoder {
@@ -108,7 +106,7 @@ func (s *Source) silentEncoder(database string) *envelope.Encoder {
 func (p *plan) captured(earlier []state.Table) (tables []state.Table) {
 	for _, wanted := range p.wanted.Tables {
 		table := p.capture(wanted)
-		if i := slices.IndexFunc(earlier, func(t state.Table) bool { return t.ID == table.ID }); i >= 0 {
+		if i := capture.IndexOf(earlier, table.ID); i >= 0 {
 			if table.Barrier = earlier[i].Barrier; table.Binding != byPartition && earlier[i].Binding != byPartition {
 				table.Binding = earlier[i].Binding
 			}
@@ -149,7 +147,7 @@ func (s *Source) createSlot(ctx context.Context) error {
 	name := s.settings.SlotName
 	create := `SELECT pg_create_logical_replication_slot($1, 'pgoutput')`
 	if st.Standby {
-		defer s.prompt(ctx)()
+		defer s.logStandbySnapshots(ctx)()
 	} else if s.main.Version >= 17 {
 		create = `SELECT pg_create_logical_replication_slot($1, 'pgoutput', failover => true)`
 	}
@@ -177,12 +175,12 @@ func (s *Source) awaitReplay(ctx context.Context) error {
 	}
 }
 
-// prompt has the primary log its open transactions, for which a new slot on a standby waits.
+// logStandbySnapshots has the primary log its open transactions, for which a new slot on a standby waits.
 // Without the right to, the primary does so itself within 15 seconds of any write.
-func (s *Source) prompt(ctx context.Context) (stop func()) {
-	var prompter sync.WaitGroup
+func (s *Source) logStandbySnapshots(ctx context.Context) (stop func()) {
+	var logger sync.WaitGroup
 	waiting, cancel := context.WithCancel(ctx)
-	prompter.Go(func() {
+	logger.Go(func() {
 		for retry.Sleep(waiting, 200*time.Millisecond) == nil {
 			if s.admin.Exec(ctx, pg.Query("SELECT pg_log_standby_snapshot()")) != nil {
 				return
@@ -191,6 +189,6 @@ func (s *Source) prompt(ctx context.Context) (stop func()) {
 	})
 	return func() {
 		cancel()
-		prompter.Wait()
+		logger.Wait()
 	}
 }

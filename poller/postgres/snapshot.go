@@ -12,7 +12,7 @@ import (
 // Pause implements snapshot.Source.
 func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot.Opening, error) {
 	r := s.reader
-	if r.position.step != 0 || r.feed != nil {
+	if r.position.step != 0 || r.stream != nil {
 		return snapshot.Opening{}, &snapshot.NotYetError{}
 	}
 	var now struct {
@@ -23,7 +23,7 @@ func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot
 	if r.status.Standby {
 		place = `SELECT json_build_object('inserted', pg_last_wal_replay_lsn())`
 	}
-	err := pg.AwaitCondition(ctx, pg.PausePatience, "a published transaction is not visible to queries yet: is a synchronous standby away?", func() (bool, error) {
+	err := pg.AwaitCondition(ctx, pg.PauseTimeout, "a published transaction is not visible to queries yet: is a synchronous standby away?", func() (bool, error) {
 		err := s.main.Read(ctx, &now, pg.Query(pg.RunningSQL), pg.Query(place))
 		return !slices.ContainsFunc(r.Unseen, func(xid uint32) bool { return slices.Contains(now.Running, xid) }), err
 	})
@@ -35,11 +35,11 @@ func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot
 		// What the transactions behind a table's barrier wrote may be in no event, and they may have ended after the position.
 		floor = now.Inserted
 	}
-	if err := r.Server.AwaitReplica(ctx, s.settings, s.connectors.Snapshot, floor); err != nil {
+	if err := pg.AwaitReplica(ctx, r.Server, s.settings, s.connectors.Snapshot, floor); err != nil {
 		return snapshot.Opening{}, err
 	}
 	r.expose()
-	return snapshot.Opening{Position: position{r.position.epoch, r.position.lsn, window}.String(), Floor: floor.String()}, nil
+	return snapshot.Opening{Position: logPosition{r.position.epoch, r.position.lsn, window}.String(), Floor: floor.String()}, nil
 }
 
 // CheckSnapshot implements snapshot.Source.
@@ -60,6 +60,6 @@ func (s *Source) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, er
 	return s.snapshots(c).Open(ctx, job)
 }
 
-func (s *Source) snapshots(c *capture) pg.Snapshots {
+func (s *Source) snapshots(c *checkpoint) pg.Snapshots {
 	return pg.Snapshots{Captured: c.captured(), Settings: s.settings, Connect: s.connectors.Snapshot, Server: c.Server, Publication: c.Publication}
 }

@@ -7,11 +7,12 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -39,16 +40,16 @@ func New(s *settings.Settings, connectors Connectors) *Source {
 
 // details is the source's part of a checkpoint. Its JSON is a stored format.
 type details struct {
-	Server        pg.Identity `json:"server"`
-	Slot          string      `json:"slot"`
-	Publication   string      `json:"publication"`
-	PublicationID string      `json:"publication_id"`
-	Revision      string      `json:"publication_revision"`
+	Server        capture.Identity `json:"server"`
+	Slot          string           `json:"slot"`
+	Publication   string           `json:"publication"`
+	PublicationID string           `json:"publication_id"`
+	Revision      string           `json:"publication_revision"`
 	// OnStandby says that the slot was made on one. Otherwise a standby is a primary that was demoted.
 	OnStandby bool `json:"on_standby,omitempty"`
-	// Reach is exclusive: nothing that was committed from there on can have been published.
-	Reach pg.LSN `json:"reach,omitempty"`
-	// Exposed holds the tables of a snapshot window that Reach does not cover yet.
+	// HighWater is exclusive: nothing that was committed from there on can have been published.
+	HighWater pg.LSN `json:"reach,omitempty"`
+	// Exposed holds the tables of a snapshot window that HighWater does not cover yet.
 	Exposed []string `json:"exposed,omitempty"`
 	// Unseen holds the transactions that are published, but that queries could not yet see.
 	Unseen []uint32 `json:"unseen,omitempty"`
@@ -58,38 +59,29 @@ type details struct {
 	Partitions map[string]partition `json:"partitions,omitempty"`
 	// Incomplete holds the tables for which the next read must request a snapshot.
 	Incomplete []string `json:"incomplete,omitempty"`
-	// Pace is set while runs end in the middle of a call: the rows that the last one got through.
+	// LastRunRows is set while runs end in the middle of a call: the rows that the last one got through.
 	// It keeps the server from decoding far more than a slow stream can take.
-	Pace int `json:"pace,omitempty"`
+	LastRunRows int `json:"pace,omitempty"`
 }
 
-// capture is a checkpoint as this source understands it.
-type capture struct {
+// checkpoint is a state.Checkpoint as this source understands it.
+type checkpoint struct {
 	details
-	position position
+	position logPosition
 	tables   []state.Table
 }
 
-func parseCheckpoint(saved state.Checkpoint) (c *capture, err error) {
-	c = &capture{tables: slices.Clone(saved.Tables)}
-	if saved.Position == "" {
-		c.Hidden = saved.Hidden()
-		return c, nil
-	}
-	if c.position, err = parsePosition(saved.Position); err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal(saved.Source, &c.details); err != nil {
-		return nil, fmt.Errorf("the checkpoint does not describe a Postgres slot: %w", err)
-	}
-	return c, nil
+func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {
+	c := &checkpoint{tables: slices.Clone(saved.Tables)}
+	return c, capture.ParseCheckpoint(saved, "a Postgres slot", c.position.parse, &c.details, &c.Hidden)
 }
 
-func (c *capture) hasLog() bool { return c.position.epoch != "" }
+func (c *checkpoint) hasLog() bool { return c.position.epoch != "" }
 
-func (c *capture) checkpoint() state.Checkpoint {
-	source, _ := json.Marshal(c.details) // It holds only text and numbers.
-	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: source}
+func (c *checkpoint) captures(id string) bool { return capture.IndexOf(c.tables, id) >= 0 }
+
+func (c *checkpoint) encode() state.Checkpoint {
+	return state.Checkpoint{Position: c.position.String(), Tables: c.tables, Source: capture.MarshalDetails(c.details)}
 }
 
 // Start implements poller.Source.
@@ -99,10 +91,10 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 		return err
 	}
 	if s.reader != nil {
-		s.reader.closeFeed()
+		s.reader.closeStream()
 		s.main.Close() // with any copy of the earlier slot
 	}
-	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, capture: captured, start: captured.position}
+	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position}
 	return nil
 }
 
@@ -116,8 +108,8 @@ func (s *Source) Heartbeat(ctx context.Context) error {
 
 // Release implements poller.Source.
 func (s *Source) Release(ctx context.Context, saved string) error {
-	to, err := parsePosition(saved)
-	if err != nil {
+	var to logPosition
+	if err := to.parse(saved); err != nil {
 		return err
 	}
 	return s.reader.advance(ctx, to.lsn)
@@ -126,8 +118,8 @@ func (s *Source) Release(ctx context.Context, saved string) error {
 // Close implements poller.Source.
 func (s *Source) Close(ctx context.Context) {
 	if s.reader != nil {
-		s.reader.closeChain(ctx)
-		s.reader.closeFeed()
+		s.reader.closePrefetcher(ctx)
+		s.reader.closeStream()
 		s.reader.dropCopy(ctx)
 		s.reader = nil
 	}
@@ -137,3 +129,13 @@ func (s *Source) Close(ctx context.Context) {
 	s.admin.Close()
 	s.replication.Close()
 }
+
+// Connector returns a new configuration for each connection, so that a token can be fresh.
+type Connector = pg.Connector
+
+// Connectors make the connections: Reader reads the log, Admin changes the
+// publication, and Snapshot reads tables, perhaps on a replica.
+type Connectors = pg.Connectors
+
+// ParseURL reads the value of a setting. Its error does not quote the URL, which may hold a password.
+func ParseURL(setting, url string) (*pgconn.Config, error) { return pg.ParseURL(setting, url) }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -16,7 +17,7 @@ import (
 // status is the server as one round trip shows it. All else in it was read after Flushed,
 // so it reflects every commit below that, except those of the transactions in Running.
 type status struct {
-	pg.Identity
+	capture.Identity
 	Flushed  pg.LSN
 	Standby  bool
 	Database string
@@ -29,11 +30,11 @@ type status struct {
 	// Horizon stands in for that on a standby, which knows only the oldest and the newest that may be.
 	Horizon  []uint32
 	Standbys standbys
-	pg.Listing
+	capture.Listing
 	// Latest is the end of the log after the tables were listed.
 	Latest pg.LSN
 
-	children map[string][]*pg.Listed
+	children map[string][]*capture.Listed
 }
 
 type slotStatus struct {
@@ -56,9 +57,6 @@ type publicationStatus struct {
 }
 
 var errStandby = errors.New("the database is a standby: point ROWFERRY_SOURCE at the primary, or list every host in it. Only a pipeline that was set up on a standby of Postgres 16 or later reads from one")
-
-// mark starts the comment on a publication that Setup made.
-const mark = "Made by rowferry, whose teardown command drops it."
 
 const serverSQL = `SELECT json_build_object(
 	'flushed', coalesce(flushed, pg_last_wal_replay_lsn()), 'standby', flushed IS NULL, 'timeline', left(pg_walfile_name(flushed), 8),
@@ -110,7 +108,7 @@ func (s *Source) inspectNamed(ctx context.Context, db *pg.Session, slot, publica
 		schemaBinding = schemaBindingSQL
 	}
 	st := &status{}
-	err := db.Read(ctx, st, pg.Query(serverSQL), pg.Query(pg.RunningSQL), pg.Query(standbysSQL), pg.Query(slotSQL, slot), pg.Query(fmt.Sprintf(tablesSQL, schemaBinding), publication, mark, slot))
+	err := db.Read(ctx, st, pg.Query(serverSQL), pg.Query(pg.RunningSQL), pg.Query(standbysSQL), pg.Query(slotSQL, slot), pg.Query(fmt.Sprintf(tablesSQL, schemaBinding), publication, capture.Comment, slot))
 	if err != nil {
 		return nil, fmt.Errorf("inspecting the slot and the publication: %w", err)
 	}
@@ -141,12 +139,12 @@ func (st *status) checkSlot(name string) error {
 }
 
 // describes reports whether the checkpoint is of this database, on whichever of its servers.
-func (c *capture) describes(st *status) bool {
+func (c *checkpoint) describes(st *status) bool {
 	return st.System == c.Server.System && st.DatabaseID == c.Server.DatabaseID
 }
 
 // checkLog fails unless the slot still holds every change from the checkpoint on. It comes after follow.
-func (c *capture) checkLog(st *status, s *settings.Settings) error {
+func (c *checkpoint) checkLog(st *status, s *settings.Settings) error {
 	if c.Slot != s.SlotName || c.Publication != s.PublicationName {
 		return settings.Errorf("the checkpoint belongs to the slot %s and the publication %s: set ROWFERRY_SLOT_NAME and ROWFERRY_PUBLICATION_NAME to those, or run `rowferry teardown` first", c.Slot, c.Publication)
 	}
@@ -190,7 +188,7 @@ func (st *status) barrier() string {
 func (st *status) open() []uint32 { return slices.Concat(st.Running, st.Horizon) }
 
 // liftBarriers frees the tables whose barriers the log has reached, and whose transactions have all ended.
-func (c *capture) liftBarriers(st *status) {
+func (c *checkpoint) liftBarriers(st *status) {
 	for i, table := range c.tables {
 		if table.Barrier == "" {
 			continue

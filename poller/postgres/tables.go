@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -14,12 +13,12 @@ import (
 )
 
 // want leaves out the partitions that are published for a table which is no longer wanted, unless they are captured under their own names.
-func (st *status) want(s *settings.Settings, captured, former []state.Table) (pg.Wanted, error) {
+func (st *status) want(s *settings.Settings, captured, former []state.Table) (capture.Wanted, error) {
 	viaRoot := st.Publication != nil && st.Publication.ViaRoot
 	for _, table := range st.Tables {
 		if viaRoot && table.Keyless && (st.Publication.Ours || s.Tables.Match(table.TableName)) {
 			for _, leaf := range st.leaves(table.ID) {
-				leaf.ForAncestor = !slices.ContainsFunc(captured, func(t state.Table) bool { return t.ID == leaf.ID })
+				leaf.ForAncestor = capture.IndexOf(captured, leaf.ID) < 0
 			}
 		}
 	}
@@ -29,67 +28,48 @@ func (st *status) want(s *settings.Settings, captured, former []state.Table) (pg
 // reconcile brings the captured tables up to date with the database. A table that was
 // replaced or left the publication is a gap: its changes vanish with no error. Which tables
 // are captured is setup's decision, except that one which is published and wanted is taken in.
-func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string)) error {
+func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(string)) error {
 	w, err := st.want(s, c.tables, c.tables)
 	if err != nil {
 		return err
 	}
-	listed := func(name settings.TableName) bool { return s.Tables.Match(name) && !s.TablesExclude.Match(name) }
+	matches, err := st.Match(s, c.tables, func(m capture.Match) (string, error) { return c.gap(st, m), nil })
 	var tables []state.Table
-	var gap poller.GapError
-	var reasons, missing []string
 	known := map[string]bool{}
 	for _, table := range c.tables {
 		known[table.ID] = true
-		now, namesake := st.ByID[table.ID], st.ByName[table.TableName]
-		replaced := namesake != nil && namesake.ID != table.ID
-		leaver, left := table.String(), now != nil && (!now.Published || now.Binding != table.Binding)
-		if table.Binding == byPartition {
-			lost := c.lostPartitions(st, table.ID)
-			leaver, left = wording.ListSome(lost), lost != nil || now != nil && now.Published
-			leaver = cmp.Or(leaver, table.String())
-		}
-		stillListed := listed(table.TableName) || now != nil && listed(now.TableName)
+	}
+	for _, m := range matches {
 		switch {
-		case !stillListed && (now == nil || left || replaced):
-			continue
-		case replaced:
-			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, fmt.Sprintf("the table %s was replaced by another of that name", table))
-		case left:
-			gap.Tables, reasons = append(gap.Tables, table.ID), append(reasons, fmt.Sprintf("the table %s left the publication %s", leaver, c.Publication))
-		case now == nil:
-			warn(fmt.Sprintf("the table %s was dropped: take it out of ROWFERRY_TABLES if it is named there, and run `rowferry setup`", table))
-		case !stillListed:
-			warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES no longer has it: run `rowferry setup` to stop", table))
-		case !listed(now.TableName):
-			warn(fmt.Sprintf("the table %s is now %s, and is captured under that name: put it in ROWFERRY_TABLES, and run `rowferry setup`", table, now.TableName))
+		case m.Gap != "":
+		case m.Now == nil:
+			warn(m.DroppedWarning())
+		case !m.Named:
+			warn(fmt.Sprintf("the table %s is still captured, though ROWFERRY_TABLES no longer has it: run `rowferry setup` to stop", m.Table))
+		case !capture.Named(s, m.Now.TableName):
+			warn(fmt.Sprintf("the table %s is now %s, and is captured under that name: put it in ROWFERRY_TABLES, and run `rowferry setup`", m.Table, m.Now.TableName))
 		}
-		if now != nil && now.Keyless && now.Binding != "" {
-			warn(keylessParentProblem(table) + ": `rowferry doctor` has the cure")
+		if m.Now != nil && m.Now.Keyless && m.Now.Binding != "" {
+			warn(keylessParentProblem(m.Table) + ": `rowferry doctor` has the fix")
 		}
-		tables = append(tables, table)
+		tables = append(tables, m.Table)
 	}
-	if len(gap.Tables) > 0 {
-		gap.Reason = wording.ListSome(reasons)
-		return &gap
+	if err != nil {
+		return err
 	}
+	var missing []string
 	for _, table := range w.Tables {
 		// A detached partition is still published, but the column rules of its table no longer reach it.
 		_, wasPartition := c.Partitions[table.ID]
 		switch {
 		case known[table.ID]:
-		case table.Published && !wasPartition, st.divided(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *pg.Listed) bool { return known[leaf.ID] }):
+		case table.Published && !wasPartition, st.publishedByPartition(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return known[leaf.ID] }):
 			tables = append(tables, st.capture(table))
 		default:
 			missing = append(missing, table.String())
 		}
 	}
-	if len(missing) > 0 {
-		warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
-	}
-	if len(w.Unmatched) > 0 {
-		warn("no table matches these entries of ROWFERRY_TABLES: " + strings.Join(w.Unmatched, ", "))
-	}
+	w.Warn(warn, "are not captured", missing)
 	if !st.Publication.Truncates && !slices.Contains(s.SkippedOperations, "t") {
 		warn(fmt.Sprintf("the publication %s leaves out TRUNCATE: run ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate'), or put t in ROWFERRY_SKIPPED_OPERATIONS", c.Publication, pg.Identifier(c.Publication)))
 	}
@@ -101,12 +81,28 @@ func (c *capture) reconcile(st *status, s *settings.Settings, warn func(string))
 	return nil
 }
 
+// gap says why the log lacks changes of a table, or is empty.
+func (c *checkpoint) gap(st *status, m capture.Match) string {
+	name, left := m.String(), m.Now != nil && (!m.Now.Published || m.Now.Binding != m.Binding)
+	if m.Binding == byPartition {
+		lost := c.lostPartitions(st, m.ID)
+		name, left = cmp.Or(wording.ListSome(lost), name), lost != nil || m.Now != nil && m.Now.Published
+	}
+	switch {
+	case m.Replaced:
+		return fmt.Sprintf("the table %s was replaced by another of that name", m.Table)
+	case left:
+		return fmt.Sprintf("the table %s left the publication %s", name, c.Publication)
+	}
+	return ""
+}
+
 // capture records a table from now on. Its first snapshot must wait for open transactions,
 // since what they wrote before it was published is in no log. It must also wait for the
 // backlog, which may hold changes from before a gap, with none after them to correct them.
-func (st *status) capture(table *pg.Listed) state.Table {
+func (st *status) capture(table *capture.Listed) state.Table {
 	captured := state.Table{ID: table.ID, TableName: table.TableName, Binding: table.Binding, Barrier: st.barrier()}
-	if !table.Published && st.needsDividing(table) {
+	if !table.Published && st.needsByPartition(table) {
 		captured.Binding = byPartition
 	}
 	return captured

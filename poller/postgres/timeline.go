@@ -8,7 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pglogrepl"
+
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
@@ -16,13 +19,13 @@ import (
 const (
 	// promotion is what a timeline's history says of one that did not begin with a restore to a chosen point.
 	promotion = "no recovery target specified"
-	// lingerReach is how far ahead a lingering run claims, so that it need not write to the store before every event.
-	lingerReach = 64 << 20
+	// highWaterMargin is how far ahead a lingering run sets the high-water mark, so that it need not write to the store before every event.
+	highWaterMargin = 64 << 20
 )
 
 // follow moves a checkpoint onto the server's timeline, unless consumers may have seen
 // something that the timeline lacks. It reports whether the position went back.
-func (s *Source) follow(ctx context.Context, c *capture, st *status) (rewound bool, err error) {
+func (s *Source) follow(ctx context.Context, c *checkpoint, st *status) (rewound bool, err error) {
 	if !c.describes(st) || st.Standby && !c.OnStandby || st.Timeline == c.Server.Timeline {
 		return false, nil
 	}
@@ -30,8 +33,8 @@ func (s *Source) follow(ctx context.Context, c *capture, st *status) (rewound bo
 	if err != nil {
 		return false, err
 	}
-	if fork < c.Reach {
-		return false, &poller.GapError{Reason: fmt.Sprintf("after a failover, the server has the old primary's WAL only below %s, and changes up to %s may have been published", fork, c.Reach)}
+	if fork < c.HighWater {
+		return false, &poller.GapError{Reason: fmt.Sprintf("after a failover, the server has the old primary's WAL only below %s, and changes up to %s may have been published", fork, c.HighWater)}
 	}
 	exposed := slices.DeleteFunc(slices.Clone(c.Exposed), func(id string) bool { return !c.captures(id) })
 	if len(exposed) > 0 {
@@ -40,13 +43,9 @@ func (s *Source) follow(ctx context.Context, c *capture, st *status) (rewound bo
 	c.Server.Timeline = st.Timeline
 	// An idle checkpoint passes WAL without events, and the new timeline has other WAL there.
 	if rewound = c.position.lsn > fork; rewound {
-		c.position = position{epoch: c.position.epoch, lsn: fork}
+		c.position = logPosition{epoch: c.position.epoch, lsn: fork}
 	}
 	return rewound, nil
-}
-
-func (c *capture) captures(id string) bool {
-	return slices.ContainsFunc(c.tables, func(t state.Table) bool { return t.ID == id })
 }
 
 // findFork returns where the server's history left an earlier timeline.
@@ -62,14 +61,17 @@ func (s *Source) findFork(ctx context.Context, earlier, present string) (fork pg
 		failure.NeedsPerson = true
 		return 0, failure
 	}
-	row, err := s.replicationCommand(ctx, fmt.Sprintf("TIMELINE_HISTORY %d", to))
+	var history pglogrepl.TimelineHistoryResult
+	if err = s.replication.Open(ctx); err == nil {
+		history, err = pglogrepl.TimelineHistory(ctx, s.replication.Conn, int32(to))
+	}
 	if pg.HasState(err, refusedForGood...) {
 		return 0, gap(fmt.Sprintf("and only a replication connection, which no pooler passes on, can tell where they part (%v). One poll directly on the server may settle that", err))
 	}
 	if err != nil {
-		return 0, fmt.Errorf("reading the server's timeline history: %w", err)
+		return 0, fmt.Errorf("reading the server's timeline history: %w", capture.Interruption(ctx, err))
 	}
-	for line := range strings.Lines(row[1]) {
+	for line := range strings.Lines(string(history.Content)) {
 		fields := strings.SplitN(strings.TrimSpace(line), "\t", 3)
 		if len(fields) < 3 {
 			continue
@@ -91,9 +93,9 @@ func (s *Source) findFork(ctx context.Context, earlier, present string) (fork pg
 
 // crossFailover is the reader's use of follow.
 func (r *reader) crossFailover(ctx context.Context, st *status) error {
-	next := *r.capture
+	next := *r.checkpoint
 	if r.status != nil && st.Timeline != r.Server.Timeline {
-		next.Reach = r.reached // This run knows better than what it claimed.
+		next.HighWater = r.reached // This run knows better than what it saved.
 	}
 	rewound, err := r.follow(ctx, &next, st)
 	if err == nil {
@@ -109,52 +111,52 @@ func (r *reader) crossFailover(ctx context.Context, st *status) error {
 		// One write must carry both: the new timeline with the old position would skip what lies between.
 		if err := r.checkpoints.NewEpoch(ctx, func(epoch string) state.Checkpoint {
 			next.position.epoch = epoch
-			return next.checkpoint()
+			return next.encode()
 		}); err != nil {
 			return err
 		}
 		r.start = next.position
 	}
-	*r.capture = next
+	*r.checkpoint = next
 	r.out.Warn("the database has failed over, and the pipeline goes on from its checkpoint with nothing lost")
 	return nil
 }
 
-// settleReach uses a fresh look at the same timeline, beyond whose end nobody can have published.
-func (r *reader) settleReach(st *status) {
+// lowerHighWater uses a fresh status of the same timeline, beyond whose end nobody can have published.
+func (r *reader) lowerHighWater(st *status) {
 	if r.status == nil {
-		r.Reach = min(r.Reach, max(st.Flushed, r.position.lsn))
-		r.reached = r.Reach
+		r.HighWater = min(r.HighWater, max(st.Flushed, r.position.lsn))
+		r.reached = r.HighWater
 	}
 	if len(r.Exposed) > 0 {
 		r.Exposed, r.reached = nil, max(r.reached, st.Flushed)
-		r.Reach = max(r.Reach, r.reached)
+		r.HighWater = max(r.HighWater, r.reached)
 	}
 }
 
-// claim saves, before a change of this commit is published, that it may have been.
-func (r *reader) claim(ctx context.Context, commit pg.LSN) error {
-	if r.reached = max(r.reached, commit+1); r.reached <= r.Reach {
+// raiseHighWater saves, before a change of this commit is published, that it may have been.
+func (r *reader) raiseHighWater(ctx context.Context, commit pg.LSN) error {
+	if r.reached = max(r.reached, commit+1); r.reached <= r.HighWater {
 		return nil
 	}
-	if r.Reach = max(r.end, r.reached); r.settings.Linger {
-		r.Reach += lingerReach
+	if r.HighWater = max(r.end, r.reached); r.settings.Linger {
+		r.HighWater += highWaterMargin
 	}
 	r.describe()
 	return r.checkpoints.Save(ctx)
 }
 
-// claimRead is claim for a value that a query read when the log ended at flushed. It claims
-// ahead, since the log may move between any two such queries.
-func (r *reader) claimRead(ctx context.Context, flushed []byte) error {
+// raiseHighWaterForRead is the same for a value that a query read when the log ended at flushed. It adds
+// the margin, since the log may move between any two such queries.
+func (r *reader) raiseHighWaterForRead(ctx context.Context, flushed []byte) error {
 	var end pg.LSN
 	if err := end.UnmarshalText(flushed); err != nil {
 		return err
 	}
-	if r.reached = max(r.reached, end); r.reached <= r.Reach {
+	if r.reached = max(r.reached, end); r.reached <= r.HighWater {
 		return nil
 	}
-	r.Reach = r.reached + lingerReach
+	r.HighWater = r.reached + highWaterMargin
 	r.describe()
 	return r.checkpoints.Save(ctx)
 }
@@ -169,7 +171,7 @@ func (r *reader) readsAhead() bool {
 // expose notes, with the window that is about to be saved, that its rows may be newer than any standby's.
 func (r *reader) expose() {
 	r.reached = max(r.reached, r.position.lsn)
-	r.Reach = max(r.Reach, r.reached)
+	r.HighWater = max(r.HighWater, r.reached)
 	if r.readsAhead() {
 		r.Exposed = nil
 		for _, snapshot := range r.checkpoints.State().Snapshots {
@@ -181,21 +183,21 @@ func (r *reader) expose() {
 	r.describe()
 }
 
-// Finish implements poller.Finisher. It gives back what claim took ahead.
+// Finish implements poller.Finisher. It takes the margin off the high-water mark.
 func (s *Source) Finish(ctx context.Context) (err error) {
 	r := s.reader
 	if r == nil || r.status == nil {
 		return nil
 	}
-	if r.closeChain(ctx); r.feed != nil {
-		err = r.stopFeed(ctx)
+	if r.closePrefetcher(ctx); r.stream != nil {
+		err = r.stopStream(ctx)
 	}
 	if len(r.Exposed) > 0 && r.checkpoints.State().Window == nil {
 		if st := (&status{}); r.main.Read(ctx, st, pg.Query(serverSQL)) == nil && st.Identity == r.Server {
-			r.settleReach(st)
+			r.lowerHighWater(st)
 		}
 	}
-	r.Reach = r.reached
+	r.HighWater = r.reached
 	r.describe()
 	return err
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -8,9 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 )
 
@@ -49,27 +52,14 @@ func (w *walSender) start(ctx context.Context, copyName, publication string, fro
 	if err != nil {
 		return err
 	}
-	w.Conn.Frontend().Send(&pgproto3.Query{String: fmt.Sprintf(`START_REPLICATION SLOT "%s" LOGICAL %s (proto_version '1', publication_names '%s')`,
-		copyName, from, strings.ReplaceAll(pg.Identifier(publication), "'", "''"))})
-	if err := w.Conn.Frontend().Flush(); err != nil {
-		return err
-	}
-	for {
-		switch message, err := w.Conn.ReceiveMessage(ctx); message := message.(type) {
-		case nil:
-			return err
-		case *pgproto3.ErrorResponse:
-			return pgconn.ErrorResponseToPgError(message)
-		case *pgproto3.CopyBothResponse:
-			return nil
-		}
-	}
+	return pglogrepl.StartReplication(ctx, w.Conn, pg.Identifier(copyName), pglogrepl.LSN(from), pglogrepl.StartReplicationOptions{
+		PluginArgs: []string{"proto_version '1'", "publication_names '" + strings.ReplaceAll(pg.Identifier(publication), "'", "''") + "'"},
+	})
 }
 
 // next returns one of pgoutput's messages, valid until the next call, or nil after a keepalive.
 // It waits until the connection's read deadline, which costs less than a context for each message.
 func (w *walSender) next() (at pg.LSN, data []byte, _ error) {
-	const dataHeader, keepaliveSize = 25, 18
 	message, err := w.Conn.ReceiveMessage(context.Background())
 	switch message := message.(type) {
 	case *pgproto3.ErrorResponse:
@@ -77,15 +67,17 @@ func (w *walSender) next() (at pg.LSN, data []byte, _ error) {
 	case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 		return 0, nil, errSenderEnded
 	case *pgproto3.CopyData:
-		switch body := message.Data; {
-		case len(body) >= dataHeader && body[0] == 'w':
-			return pg.LSN(binary.BigEndian.Uint64(body[1:])), body[dataHeader:], nil
-		case len(body) < keepaliveSize || body[0] != 'k':
+		if body, ok := bytes.CutPrefix(message.Data, []byte{pglogrepl.XLogDataByteID}); ok {
+			frame, err := pglogrepl.ParseXLogData(body)
+			return pg.LSN(frame.WALStart), frame.WALData, err
+		}
+		body, ok := bytes.CutPrefix(message.Data, []byte{pglogrepl.PrimaryKeepaliveMessageByteID})
+		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(body)
+		if !ok || err != nil {
 			return 0, nil, errMalformed
-		default:
-			if w.sent = pg.LSN(binary.BigEndian.Uint64(body[1:])); body[keepaliveSize-1] != 0 {
-				return 0, nil, w.answer()
-			}
+		}
+		if w.sent = pg.LSN(keepalive.ServerWALEnd); keepalive.ReplyRequested {
+			return 0, nil, w.answer()
 		}
 	}
 	return 0, nil, err
@@ -100,12 +92,52 @@ func (w *walSender) keepAlive() error {
 }
 
 // answer reports the WAL as received, for which a server that shuts down waits, and never as
-// flushed: that would let this connection count as a synchronous standby.
+// flushed: that would let this connection count as a synchronous standby, as pglogrepl's own update would.
 func (w *walSender) answer() error {
 	w.answered = time.Now()
 	reply := make([]byte, 34)
-	reply[0] = 'r'
+	reply[0] = pglogrepl.StandbyStatusUpdateByteID
 	binary.BigEndian.PutUint64(reply[1:], uint64(w.sent))
 	w.Conn.Frontend().Send(&pgproto3.CopyData{Data: reply})
 	return w.Conn.Frontend().Flush()
+}
+
+// refusedForGood are the answers to a replication connection that no retry changes: a pooler's,
+// pg_hba.conf's, and those for a missing right or file.
+var refusedForGood = []string{"08P01", "28000", "28P01", "42601", "58P01", pg.InsufficientPrivilege, pg.NotSupported}
+
+// replicating makes a connector's connections speak the replication protocol, for what SQL cannot ask.
+func replicating(connect Connector) Connector {
+	return func(ctx context.Context) (*pgconn.Config, error) {
+		config, err := connect(ctx)
+		if err == nil {
+			config.RuntimeParams["replication"] = "database"
+		}
+		return config, err
+	}
+}
+
+// replayedTimeline is a standby's, which its SQL functions tell only some time after a switch.
+func (s *Source) replayedTimeline(ctx context.Context) (string, error) {
+	var system pglogrepl.IdentifySystemResult
+	err := s.replication.Open(ctx)
+	if err == nil {
+		system, err = pglogrepl.IdentifySystem(ctx, s.replication.Conn)
+	}
+	if err != nil {
+		return "", fmt.Errorf("reading from a standby needs a replication connection to it as well: %w", capture.Interruption(ctx, err))
+	}
+	return fmt.Sprintf("%08X", system.Timeline), nil
+}
+
+// enableFailover is for a slot that was adopted, or made before an upgrade to Postgres 17.
+func (s *Source) enableFailover(ctx context.Context) error {
+	err := s.replication.Open(ctx)
+	if err == nil {
+		err = s.replication.Conn.Exec(ctx, fmt.Sprintf("ALTER_REPLICATION_SLOT %s (FAILOVER true)", pg.Identifier(s.settings.SlotName))).Close()
+	}
+	if err != nil && !pg.HasState(err, refusedForGood...) { // Doctor goes on saying that it is no failover slot.
+		return fmt.Errorf("making %s a failover slot: %w", s.settings.SlotName, capture.Interruption(ctx, err))
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package sqlserver
 import (
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/envelope"
@@ -19,13 +20,13 @@ type layout struct {
 	table   *envelope.Table
 }
 
-func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *boundTable, name settings.TableName, now *catalogTable, captured []column) (*layout, *envelope.Definition, error) {
+func (c *checkpoint) compile(s *settings.Settings, encoder *envelope.Encoder, t *boundTable, name settings.TableName, now *catalogTable, captured []column) (*layout, *envelope.Definition, error) {
 	if len(captured) == 0 || len(now.columns) == 0 {
 		return nil, nil, fmt.Errorf("the server lists no columns for %s: check that the table exists, and that the database user has SELECT on it", t)
 	}
 	modes := values.Modes{Decimal: s.DecimalHandlingMode, Time: s.TimePrecisionMode, Binary: s.BinaryHandlingMode, Placeholder: s.UnavailableValuePlaceholder}
 	l, d := &layout{}, envelope.Definition{Name: name, Aliases: []settings.TableName{t.TableName}}
-	slices.SortFunc(captured, func(a, b column) int { return a.ordinal - b.ordinal })
+	sort.Slice(captured, func(i, j int) bool { return captured[i].ordinal < captured[j].ordinal })
 	for rank, col := range captured {
 		col.ordinal = rank + 1 // The update mask has no holes, and the listed ordinals may.
 		defined := envelope.Column{Name: col.name, Logged: true, Nullable: true, Aliases: []string{envelope.Qualify(t.TableName, col.name)}}
@@ -57,9 +58,9 @@ func (c *capture) compile(s *settings.Settings, encoder *envelope.Encoder, t *bo
 
 // checkRules fails if a column rule matches nothing. It also remembers which columns the
 // rules hide, so that a column stays hidden when its table is renamed.
-func (c *capture) checkRules(st *status, cat catalog, encoder *envelope.Encoder) error {
+func (c *checkpoint) checkRules(st *status, cat catalog, encoder *envelope.Encoder) error {
 	var tables []settings.TableName
-	captured := c.checkpoint().Tables
+	captured := c.saved()
 	for _, t := range captured {
 		if now := st.byID[t.ID]; now != nil {
 			tables = append(tables, now.TableName)
@@ -99,11 +100,4 @@ func warnOfUncaptured(s *settings.Settings, table settings.TableName, now *catal
 // lists goes by name, which a column that was dropped and added again keeps.
 func (in *instance) lists(col column) bool {
 	return strings.Contains(", "+in.columnList+",", ", "+identifier(col.name)+",")
-}
-
-func (c *capture) tableIDs() (ids []string) {
-	for _, t := range c.tables {
-		ids = append(ids, t.ID)
-	}
-	return ids
 }

@@ -3,7 +3,6 @@ package sqlserver
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -18,11 +17,7 @@ func (s *Source) DropLog(context.Context, bool) error { return nil }
 
 // Teardown implements poller.Provisioner. An instance's name says whether this pipeline made it.
 func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.Checkpoint, _ bool) error {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return err
-	}
-	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+	c, st, err := s.admin.load(ctx, saved)
 	if err != nil {
 		return err
 	}
@@ -34,7 +29,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 	for _, table := range st.tables {
 		for _, in := range table.instances {
 			if !owns(s.settings, table, in) {
-				if slices.Contains(c.tableIDs(), table.id) {
+				if c.table(table.id) != nil {
 					left = append(left, in.name)
 				}
 			} else if err := s.administer(ctx, disableTable(table, in)); err != nil {
@@ -49,7 +44,7 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 }
 
 // elsewhere is false on another server that has the pipeline's last commit, as one has after a failover.
-func (c *capture) elsewhere(st *status) bool {
+func (c *checkpoint) elsewhere(st *status) bool {
 	hasAnchor := c.Anchor.LSN.known() && st.anchored.anchor == c.Anchor
 	return c.hasLog() && (st.database != c.Database || c.Server != "" && st.name != c.Server && !hasAnchor)
 }
@@ -60,7 +55,7 @@ func (s *Source) Owner(ctx context.Context, saved state.Checkpoint) (poller.Owne
 	if err != nil || !c.hasLog() {
 		return poller.Owner{}, err
 	}
-	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+	st, err := s.admin.inspect(ctx, statusQuery{anchor: c.Anchor.LSN})
 	if err != nil {
 		return poller.Owner{}, err
 	}

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cespare/xxhash/v2"
-
+	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -18,6 +18,7 @@ const azureTiers = "Azure SQL Database has change data capture in every vCore ti
 // plan is what Setup has to do.
 type plan struct {
 	*status
+	saved    *checkpoint
 	settings *settings.Settings
 	wanted   []*sourceTable
 	catalog  catalog
@@ -29,8 +30,8 @@ const enableDatabase = "EXEC sys.sp_cdc_enable_db"
 
 const platformSQL = `SELECT DB_ID(N'rdsadmin'), OBJECT_ID(N'msdb.dbo.rds_cdc_enable_db'), OBJECT_ID(N'msdb.dbo.gcloudsql_cdc_enable_db')`
 
-func (s *Source) plan(ctx context.Context, c *capture) (*plan, error) {
-	st, err := s.admin.inspect(ctx, look{anchor: c.Anchor.LSN})
+func (s *Source) plan(ctx context.Context, saved state.Checkpoint) (*plan, error) {
+	c, st, err := s.admin.load(ctx, saved)
 	switch {
 	case err != nil:
 		return nil, err
@@ -39,20 +40,17 @@ func (s *Source) plan(ctx context.Context, c *capture) (*plan, error) {
 	case st.engine == azureDatabase && slices.Contains([]string{"Basic", "S0", "S1", "S2"}, st.objective):
 		return nil, fmt.Errorf("the %s tier has no change data capture. %s", st.objective, azureTiers)
 	}
-	p := &plan{status: st, settings: s.settings, enableDatabase: enableDatabase}
-	var unmatched, ids []string
-	if p.wanted, unmatched, err = st.want(s.settings); err != nil {
+	p := &plan{status: st, saved: c, settings: s.settings, enableDatabase: enableDatabase}
+	var w capture.Wanted
+	if p.wanted, w, err = st.want(s.settings); err != nil {
 		return nil, err
 	}
-	if len(unmatched) > 0 || len(p.wanted) == 0 {
+	if len(w.Unmatched) > 0 || len(p.wanted) == 0 {
 		return nil, settings.Errorf("ROWFERRY_TABLES has %s, which matches no table of the database %s that %s can see: correct it, or grant SELECT on the table",
-			strings.Join(unmatched, ", "), st.database, st.user)
-	}
-	for _, table := range p.wanted {
-		ids = append(ids, table.id)
+			strings.Join(w.Unmatched, ", "), st.database, st.user)
 	}
 	b := &batch{}
-	if p.catalog = loadCatalog(b, ids); !st.enabled && !st.azure() {
+	if p.catalog = loadCatalog(b, capture.IDs(w.Tables)); !st.enabled && !st.azure() {
 		b.each(platformSQL, func(r row) {
 			if r[0] != nil || r[1] != nil {
 				p.enableDatabase = "EXEC msdb.dbo.rds_cdc_enable_db " + literal(st.database)
@@ -81,7 +79,7 @@ var unfitForAnInstance = regexp.MustCompile(`[^A-Za-z0-9_]`)
 // ownMark is in the name of every instance that a pipeline makes, so that no lost or
 // half-written state can make it take another's for its own.
 func ownMark(s *settings.Settings, table *sourceTable) string {
-	return fmt.Sprintf("_rf%08x_", uint32(xxhash.Sum64String(s.Name+" "+table.id)))
+	return "_rf" + capture.ShortHash(s.Name+" "+table.id) + "_"
 }
 
 func owns(s *settings.Settings, table *sourceTable, in *instance) bool {
@@ -162,7 +160,7 @@ func (p *plan) advise(ctx context.Context, db *session, warn func(string)) error
 			{filtered[table.id], "has row-level security: unless its policy shows rowferry's user every row, snapshots leave rows out"},
 			{now.key(func(c column) bool { return !c.computed }) == nil, "has no primary key of stored columns, so its events have no key: add one, or set ROWFERRY_MESSAGE_KEY_COLUMNS"},
 			{has(func(c column) bool { return c.computed }), "has computed columns, which the server does not capture, so events leave them out"},
-			{has(func(c column) bool { return c.obscured }),
+			{has(func(c column) bool { return c.masked }),
 				"has masked columns. Snapshots fail unless rowferry's user has UNMASK, and changes may hold the real values either way: to keep those out of the stream, put the columns in ROWFERRY_COLUMN_EXCLUDE_LIST"},
 			{has(func(c column) bool { return c.Length < 0 || c.Legacy() }),
 				"has large columns, and the server refuses to write more than 'max text repl size' to a captured one: set that option to -1 if values exceed 64 KiB"},
@@ -181,7 +179,7 @@ func (p *plan) advise(ctx context.Context, db *session, warn func(string)) error
 
 // Script implements poller.Provisioner.
 func (s *Source) Script(ctx context.Context) (string, error) {
-	p, err := s.plan(ctx, &capture{})
+	p, err := s.plan(ctx, state.Checkpoint{})
 	if err != nil {
 		return "", err
 	}

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/rowferry/rowferry/poller/internal/position"
 )
 
 // lsn is a place in the log. The server gives zero for one that it does not know or will not tell.
@@ -94,7 +96,7 @@ func (p *place) compare(other *place) int {
 // endCommand is that of a transaction's END marker.
 const endCommand = math.MaxUint32
 
-// position is a place among the pipeline's changes, in hexadecimal digits of fixed width:
+// logPosition is a place among the pipeline's changes, in hexadecimal digits of fixed width:
 //
 //	EPOCH-LSN-0NNNNNNNNNNNN   between transactions: every commit below LSN is behind. N is 0,
 //	                          or the number of the snapshot window that was opened there.
@@ -103,41 +105,38 @@ const endCommand = math.MaxUint32
 //
 // It is made of the row's own columns, so a run resumes inside a transaction without
 // counting its rows again, and whichever other tables are captured.
-type position struct {
+type logPosition struct {
 	epoch string
 	place
 	inside bool
 	window uint64
 }
 
-func (p position) String() string { return string(p.append(nil)) }
+func (p logPosition) String() string { return string(p.append(nil)) }
 
-func (p position) append(dst []byte) []byte {
+func (p logPosition) append(dst []byte) []byte {
 	dst = append(hex.AppendEncode(append(append(dst, p.epoch...), '-'), p.commit[:]), '-')
 	if !p.inside {
-		return fmt.Appendf(dst, "0%012x", p.window)
+		return position.AppendHex(append(dst, '0'), p.window, 12)
 	}
-	var command [4]byte
-	binary.BigEndian.PutUint32(command[:], p.command)
-	return append(hex.AppendEncode(hex.AppendEncode(append(dst, '1'), command[:]), p.seqval[:]), '0'+p.operation, '0')
+	return append(hex.AppendEncode(position.AppendHex(append(dst, '1'), uint64(p.command), 8), p.seqval[:]), '0'+p.operation, '0')
 }
 
-func parsePosition(text string) (p position, err error) {
-	if parts := strings.Split(text, "-"); len(parts) == 3 && p.commit.UnmarshalText([]byte(parts[1])) == nil && parts[2] != "" {
-		p.epoch = parts[0]
-		step, _ := hex.DecodeString(parts[2][1:])
-		if p.inside = len(step) == 15; p.inside {
-			p.command, p.seqval, p.operation = binary.BigEndian.Uint32(step), lsn(step[4:]), step[14]>>4
+// parse drops H, so that both halves of a key change are read again.
+func (p *logPosition) parse(text string) error {
+	epoch, commit, step := position.Split(text)
+	if *p = (logPosition{epoch: epoch}); step != "" && p.commit.UnmarshalText([]byte(commit)) == nil {
+		if raw, _ := hex.DecodeString(step[1:]); len(raw) == 15 {
+			p.inside, p.command, p.seqval, p.operation = true, binary.BigEndian.Uint32(raw), lsn(raw[4:]), raw[14]>>4
 		}
-		// A checkpoint between the halves of a key change reads that change again.
-		if written := p.String(); len(written) == len(text) && written[:len(text)-1] == text[:len(text)-1] {
-			return p, nil
+		if position.SameChange(p.String(), text) {
+			return nil
 		}
 	}
-	return position{}, fmt.Errorf("the checkpoint %q is not one of SQL Server's change data capture: check ROWFERRY_SOURCE and ROWFERRY_CAPTURE, or give this pipeline a ROWFERRY_NAME of its own", text)
+	return position.Foreign(text, "SQL Server's change data capture")
 }
 
 // before is the position that precedes a commit's changes.
-func (p position) before(commit lsn) position {
-	return position{epoch: p.epoch, place: place{commit: commit}}
+func (p logPosition) before(commit lsn) logPosition {
+	return logPosition{epoch: p.epoch, place: place{commit: commit}}
 }

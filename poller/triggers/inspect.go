@@ -8,10 +8,9 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // The checks whose SQL belongs in Script.
@@ -23,11 +22,7 @@ const (
 
 // Diagnose implements poller.Inspector.
 func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings []poller.Finding, err error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return nil, err
-	}
-	log, err := s.db.state(ctx)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -41,14 +36,10 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 		}
 		sound = findings == nil
 	}
-	l, err := s.db.list(ctx, c.tables)
+	l, wanted, err := s.listWanted(ctx, c.tables)
 	if hidden := (*hiddenTriggersError)(nil); errors.As(err, &hidden) {
 		return append(findings, poller.Finding{Check: checkTriggerRight, Fault: true, Problem: hidden.problem, Cure: "Grant it TRIGGER.", SQL: hidden.grants}), nil
 	} else if err != nil {
-		return nil, err
-	}
-	wanted, err := l.want(s.settings, nil)
-	if err != nil {
 		return nil, err
 	}
 	if err := l.CheckNames(wanted, l.Database); err != nil {
@@ -65,7 +56,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 	return append(findings, more...), err
 }
 
-func (s *Source) diagnoseLog(c *capture, log *logState) []poller.Finding {
+func (s *Source) diagnoseLog(c *checkpoint, log *logState) []poller.Finding {
 	var gap *poller.GapError
 	switch err := c.checkLog(log, s.settings); {
 	case err == nil:
@@ -86,11 +77,7 @@ func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]pol
 	if err != nil {
 		return nil, err
 	}
-	l, err := s.db.list(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	wanted, err := l.want(s.settings, nil)
+	l, wanted, err := s.listWanted(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +85,7 @@ func (s *Source) CheckEvents(ctx context.Context, saved state.Checkpoint) ([]pol
 	return s.db.checkEvents(ctx, c, l, poller.Discard())
 }
 
-func (s *Source) diagnoseTriggers(c *capture, l *listing, log *logState, wanted pg.Wanted) (findings []poller.Finding) {
+func (s *Source) diagnoseTriggers(c *checkpoint, l *listing, log *logState, wanted capture.Wanted) (findings capture.Findings) {
 	var lost []string
 	if gap := (*poller.GapError)(nil); errors.As(c.reconcile(l, log, s.settings, func(string) {}), &gap) {
 		findings, lost = append(findings, gap.Finding()), gap.Tables
@@ -114,23 +101,14 @@ func (s *Source) diagnoseTriggers(c *capture, l *listing, log *logState, wanted 
 		case wanted.Has(table.ID) && !table.Published:
 			missing = append(missing, table.String())
 		case difference != "":
-			findings = append(findings, poller.Finding{
-				Check: "uncaptured-columns", Fault: true, Problem: difference + ". The application's writes go on, but their events have only the columns that the triggers still find",
-				Cure: "Renew the triggers, and complete the rows that have changed since.", Commands: []string{"rowferry setup", "rowferry snapshot " + wording.ShellWord(table.String())},
-			})
+			findings.Fault("uncaptured-columns", difference+". The application's writes go on, but their events have only the columns that the triggers still find",
+				"Renew the triggers, and complete the rows that have changed since.").Commands = []string{"rowferry setup", "rowferry snapshot " + wording.ShellWord(table.String())}
 		}
 	}
-	if missing != nil {
-		findings = append(findings, poller.Finding{
-			Check: "table-not-captured", Fault: true, Problem: "these tables match ROWFERRY_TABLES, but have no triggers: " + wording.ListSome(missing),
-			Cure: "Capture them.", Commands: []string{"rowferry setup"},
-		})
-	}
+	findings.Uncaptured("have no triggers", missing)
 	if surplus != nil {
-		findings = append(findings, poller.Finding{
-			Check: "table-not-wanted", Problem: "these tables have triggers, though ROWFERRY_TABLES does not have them: " + wording.ListSome(surplus),
-			Cure: "Put them in ROWFERRY_TABLES, or drop their triggers.", Commands: []string{"rowferry setup"},
-		})
+		findings.Advice("table-not-wanted", "these tables have triggers, though ROWFERRY_TABLES does not have them: "+wording.ListSome(surplus),
+			"Put them in ROWFERRY_TABLES, or drop their triggers.").Commands = capture.RunSetup
 	}
 	return findings
 }
@@ -145,10 +123,9 @@ func (e *hiddenTriggersError) Error() string {
 	return e.problem + ": run " + strings.Join(e.grants, "; ")
 }
 
-// unreadableTables is a fault only if a first snapshot is wanted: the log needs no right on the tables.
-func unreadableTables(s *settings.Settings, user string, tables, grants []string) poller.Finding {
+func unreadableTables(fault bool, user string, tables, grants []string) poller.Finding {
 	return poller.Finding{
-		Check: checkUnreadable, Fault: s.Snapshot == "initial", Problem: fmt.Sprintf("the database user %s may not read %s", user, wording.ListSome(tables)),
+		Check: checkUnreadable, Fault: fault, Problem: fmt.Sprintf("the database user %s may not read %s", user, wording.ListSome(tables)),
 		Cure: "Snapshots need a grant.", SQL: grants,
 	}
 }
@@ -159,7 +136,7 @@ func unusableLog(name string, grants []string) poller.Finding {
 
 func outdatedLog(fault bool, problem, admin string) poller.Finding {
 	return poller.Finding{
-		Check: "outdated-log", Fault: fault, Problem: problem, Commands: []string{"rowferry setup"},
+		Check: "outdated-log", Fault: fault, Problem: problem, Commands: capture.RunSetup,
 		Cure: fmt.Sprintf("Run setup with %s in ROWFERRY_ADMIN_SOURCE, or have a DBA run what `rowferry setup --print` shows. It takes no snapshot.", admin),
 	}
 }

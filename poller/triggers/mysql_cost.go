@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
 
 func (m *mysqlEngine) scratchLog() mysqlLog { return m.log + "_w" }
@@ -15,26 +16,26 @@ func (m *mysqlEngine) scratchTables() []string {
 	return []string{log.table("plain"), log.table("captured"), log.table("sample"), log.table("changes"), log.table("relay")}
 }
 
-func (m *mysqlEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) (*scratch, error) {
-	log, names, original := m.scratchLog(), m.scratchTables(), backquoted(listed.Name)
+func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows int) (*scratch, error) {
+	log, names, original := m.scratchLog(), m.scratchTables(), mysql.Identifier(listed.Name)
 	for _, name := range names {
 		if m.administered.tables[plainID(name)] != nil {
 			return nil, fmt.Errorf("the table %s exists, and is not rowferry's: drop it, or choose another ROWFERRY_NAME", name)
 		}
 	}
-	table := &mysqlTable{mysqlLayout: mysqlLayout{Table: listed.Name}}
-	if err := table.load(ctx, &m.admin); err != nil {
+	table := &mysql.Table{Layout: mysql.Layout{Name: listed.Name}}
+	if err := table.Load(ctx, &m.admin); err != nil {
 		return nil, err
 	}
 	var columns, stored []string
 	for _, column := range table.Columns {
-		if columns = append(columns, backquoted(column.Name)); !column.generated {
-			stored = append(stored, backquoted(column.Name))
+		if columns = append(columns, mysql.Identifier(column.Name)); !column.Generated {
+			stored = append(stored, mysql.Identifier(column.Name))
 		}
 	}
 	var matches string
 	for _, name := range table.Key {
-		matches += fmt.Sprintf(" AND c.%s = s.%[1]s", backquoted(name))
+		matches += fmt.Sprintf(" AND c.%s = s.%[1]s", mysql.Identifier(name))
 	}
 	s := &scratch{keyed: matches != "", copies: [2]string{names[0], names[1]}}
 	list, sample, drop := strings.Join(stored, ", "), names[2], "DROP TABLE IF EXISTS "+strings.Join(names, ", ")
@@ -42,7 +43,7 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) 
 	s.remove = func(ctx context.Context) error {
 		return m.apply(ctx, step{purpose: "running " + drop, statements: removal})
 	}
-	s.exec = func(ctx context.Context, sql string) error { return m.admin.exec(ctx, sql) }
+	s.exec = func(ctx context.Context, sql string) error { return m.admin.Exec(ctx, sql) }
 	s.statements = func(table, condition string) [3]string {
 		chosen, join := fmt.Sprintf("%s s WHERE s.%s %s", sample, numberColumn, condition), ""
 		if condition != allRows {
@@ -55,22 +56,22 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *pg.Listed, rows int) 
 		}
 	}
 	statements := []string{drop, log.create()[0], fmt.Sprintf("CREATE TABLE %s (PRIMARY KEY (%s)) COMMENT = '%s' SELECT ROW_NUMBER() OVER () AS %[2]s, t.* FROM (SELECT %[4]s FROM %[5]s LIMIT %[6]d) t",
-		sample, numberColumn, mark, strings.Join(columns, ", "), original, rows)}
+		sample, numberColumn, capture.Comment, strings.Join(columns, ", "), original, rows)}
 	for _, name := range s.copies {
-		statements = append(statements, fmt.Sprintf("CREATE TABLE %s LIKE %s", name, original), fmt.Sprintf("ALTER TABLE %s ADD %s INT DEFAULT 0, COMMENT = '%s'", name, touchColumn, mark))
+		statements = append(statements, fmt.Sprintf("CREATE TABLE %s LIKE %s", name, original), fmt.Sprintf("ALTER TABLE %s ADD %s INT DEFAULT 0, COMMENT = '%s'", name, touchColumn, capture.Comment))
 	}
-	table.Table = s.copies[1]
-	id := table.id()
-	if comment, exists := m.access.procedures[log.table("record")]; m.calls(false) && (!exists || comment == mark) {
-		id, statements, removal = table.callingID(), append(statements, log.createProcedure()...), append(removal, log.sql("DROP PROCEDURE IF EXISTS #record"))
+	table.Name = s.copies[1]
+	id := layoutID(&table.Layout)
+	if comment, exists := m.access.procedures[log.table("record")]; m.calls(false) && (!exists || comment == capture.Comment) {
+		id, statements, removal = callingID(&table.Layout), append(statements, log.createProcedure()...), append(removal, log.sql("DROP PROCEDURE IF EXISTS #record"))
 	}
 	for _, e := range mysqlEvents {
-		statements = append(statements, log.createTrigger(mysqlTrigger{token: "00000000", layout: id, op: e.op}, &table.mysqlLayout))
+		statements = append(statements, log.createTrigger(mysqlTrigger{token: "00000000", layout: id, op: e.op}, &table.Layout))
 	}
 	if err := m.apply(ctx, step{purpose: "making scratch copies of " + listed.String(), statements: statements}); err != nil {
 		return s, err
 	}
-	count, err := m.admin.texts(ctx, "SELECT COUNT(*) FROM "+sample)
+	count, err := m.admin.Texts(ctx, "SELECT COUNT(*) FROM "+sample)
 	if err == nil {
 		s.rows = int(number([]byte(count[0][0])))
 	}

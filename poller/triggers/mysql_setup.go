@@ -10,25 +10,26 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // account is the poller's, as GRANT takes it.
 func (m *mysqlEngine) account(ctx context.Context) (string, error) {
-	rows, err := m.main.texts(ctx, "SELECT CURRENT_USER()")
+	rows, err := m.main.Texts(ctx, "SELECT CURRENT_USER()")
 	if err != nil {
 		return "", err
 	}
 	at := strings.LastIndex(rows[0][0], "@")
-	return backquoted(rows[0][0][:at]) + "@" + backquoted(rows[0][0][at+1:]), nil
+	return mysql.Identifier(rows[0][0][:at]) + "@" + mysql.Identifier(rows[0][0][at+1:]), nil
 }
 
 // triggerGrant lets the poller see the triggers, and drop them for the guard.
 func triggerGrant(table, account string) string {
-	return fmt.Sprintf("GRANT TRIGGER ON %s TO %s", backquoted(table), account)
+	return fmt.Sprintf("GRANT TRIGGER ON %s TO %s", mysql.Identifier(table), account)
 }
 
 func (m *mysqlEngine) logGrants(ctx context.Context) ([]string, error) {
@@ -84,12 +85,12 @@ const lockTablesProblem = "the triggers do not have their procedure, so MariaDB 
 func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
 	name, relay := m.log.table("record"), m.log.table("relay")
 	comment, visible := m.access.procedures[name]
-	if visible && comment != mark || m.administered.tables[plainID(relay)] != nil {
+	if visible && comment != capture.Comment || m.administered.tables[plainID(relay)] != nil {
 		return fmt.Errorf("the procedure %s or the table %s exists, and is not rowferry's: choose another ROWFERRY_NAME", name, relay)
 	}
-	direct := slices.ContainsFunc(p.wanted.Tables, func(listed *pg.Listed) bool {
+	direct := slices.ContainsFunc(p.wanted.Tables, func(listed *capture.Listed) bool {
 		table := m.administered.tables[listed.ID]
-		return !table.records(table.callingID())
+		return !table.records(callingID(&table.Layout))
 	})
 	switch {
 	case !m.access.mariaDB, visible && slices.Contains(m.administered.own, relay):
@@ -102,7 +103,7 @@ func (m *mysqlEngine) createProcedure(p *plan, s *step) error {
 	return nil
 }
 
-func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*pg.Listed) (findings []poller.Finding, _ error) {
+func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*capture.Listed) (findings capture.Findings, _ error) {
 	a, err := loadMySQLAccess(ctx, &m.main)
 	if err != nil {
 		return nil, err
@@ -114,11 +115,11 @@ func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*pg.L
 		}
 		findings = append(findings, unusableLog(string(m.log), grants))
 	}
-	direct := slices.ContainsFunc(tables, func(listed *pg.Listed) bool {
+	direct := slices.ContainsFunc(tables, func(listed *capture.Listed) bool {
 		table := l.mysql.tables[listed.ID]
-		return table.records(table.id())
+		return table.records(layoutID(&table.Layout))
 	})
-	if missing := a.has(mysqlRight{"EXECUTE", ""}) && a.procedures[m.log.table("record")] != mark; a.mariaDB && (direct || missing) {
+	if missing := a.has(mysqlRight{"EXECUTE", ""}) && a.procedures[m.log.table("record")] != capture.Comment; a.mariaDB && (direct || missing) {
 		findings = append(findings, outdatedLog(false, lockTablesProblem, "a user who has CREATE ROUTINE"))
 	}
 	return findings, nil
@@ -126,26 +127,26 @@ func (m *mysqlEngine) examineLog(ctx context.Context, l *listing, tables []*pg.L
 
 // attach makes the new triggers before it drops the old, while writers wait. So no write is
 // recorded twice, and none is missed even if this is killed half way.
-func (m *mysqlEngine) attach(p *plan, listed *pg.Listed) (step, error) {
+func (m *mysqlEngine) attach(p *plan, listed *capture.Listed) (step, error) {
 	table := m.administered.tables[listed.ID]
-	token, id := table.token, table.id()
+	token, id := table.token, layoutID(&table.Layout)
 	if m.calls(p.forDBA) {
-		id = table.callingID()
+		id = callingID(&table.Layout)
 	}
-	if table.records(id) || table.records(table.callingID()) {
+	if table.records(id) || table.records(callingID(&table.Layout)) {
 		return step{}, nil
 	}
-	if slices.ContainsFunc(table.Columns, func(c mysqlColumn) bool { return c.denied }) {
+	if slices.ContainsFunc(table.Columns, func(c mysql.Column) bool { return c.Denied }) {
 		return step{}, fmt.Errorf("the triggers on %s record every column, and the database user may not read them all: set ROWFERRY_ADMIN_SOURCE to a user who may", listed)
 	}
 	if token == "" {
-		token = shortHash(rand.Text())
+		token = capture.ShortHash(rand.Text())
 	}
-	definition, err := json.Marshal(table.mysqlLayout)
+	definition, err := json.Marshal(table.Layout)
 	statements := []string{
 		m.log.sql(`REPLACE INTO #layouts VALUES ('%s', '%s', X'%x')`, token, id, definition),
 		"SET wait_timeout = 5", // A client that freezes must not keep the lock.
-		"LOCK TABLES " + backquoted(table.Table) + " WRITE",
+		"LOCK TABLES " + mysql.Identifier(table.Name) + " WRITE",
 	}
 	surplus := slices.Clone(table.triggers)
 	for _, e := range mysqlEvents {
@@ -153,7 +154,7 @@ func (m *mysqlEngine) attach(p *plan, listed *pg.Listed) (step, error) {
 		if i := slices.IndexFunc(surplus, func(t mysqlTrigger) bool { return m.log.trigger(t) == m.log.trigger(needed) }); i >= 0 {
 			surplus = slices.Delete(surplus, i, i+1)
 		} else {
-			statements = append(statements, m.log.createTrigger(needed, &table.mysqlLayout))
+			statements = append(statements, m.log.createTrigger(needed, &table.Layout))
 		}
 	}
 	for _, trigger := range surplus {
@@ -163,7 +164,7 @@ func (m *mysqlEngine) attach(p *plan, listed *pg.Listed) (step, error) {
 	return step{"making the triggers on " + listed.String(), append(statements, "UNLOCK TABLES", "SET wait_timeout = DEFAULT"), needs}, err
 }
 
-func (m *mysqlEngine) detach(listed *pg.Listed) step {
+func (m *mysqlEngine) detach(listed *capture.Listed) step {
 	s := step{purpose: "dropping the triggers on " + listed.String()}
 	for _, trigger := range m.administered.tables[listed.ID].triggers {
 		s.statements = append(s.statements, m.log.dropTrigger(trigger))
@@ -175,9 +176,9 @@ func (m *mysqlEngine) dropLog(ctx context.Context) ([]step, error) {
 	// The catalog leaves out the triggers that the user has no right to, and those would make every write fail.
 	for key, layout := range m.administered.layouts {
 		for _, e := range mysqlEvents {
-			if _, err := m.admin.texts(ctx, "SHOW CREATE TRIGGER "+m.log.trigger(mysqlTrigger{token: key[0], layout: key[1], op: e.op})); mysqlDenied(err) {
-				return nil, fmt.Errorf("the database user may not drop the triggers on %s, so their log must stay: set ROWFERRY_ADMIN_SOURCE to a user with TRIGGER on it", layout.Table)
-			} else if err != nil && !hasNumber(err, mysqlNoSuchTrigger) {
+			if _, err := m.admin.Texts(ctx, "SHOW CREATE TRIGGER "+m.log.trigger(mysqlTrigger{token: key[0], layout: key[1], op: e.op})); mysql.Denied(err) {
+				return nil, fmt.Errorf("the database user may not drop the triggers on %s, so their log must stay: set ROWFERRY_ADMIN_SOURCE to a user with TRIGGER on it", layout.Name)
+			} else if err != nil && !mysql.HasNumber(err, mysql.NoSuchTrigger) {
 				return nil, err
 			}
 		}
@@ -190,7 +191,7 @@ func (m *mysqlEngine) dropLog(ctx context.Context) ([]step, error) {
 }
 
 func (m *mysqlEngine) dropProcedure(log mysqlLog) step {
-	if drop := log.sql("DROP PROCEDURE IF EXISTS #record"); m.access.procedures[log.table("record")] == mark {
+	if drop := log.sql("DROP PROCEDURE IF EXISTS #record"); m.access.procedures[log.table("record")] == capture.Comment {
 		return step{purpose: "running " + drop, statements: []string{drop}}
 	}
 	return step{}
@@ -211,23 +212,23 @@ func (m *mysqlEngine) apply(ctx context.Context, s step) error {
 	if len(s.statements) == 0 {
 		return nil
 	}
-	err := m.admin.exec(ctx, strings.Join(s.statements, ";\n"))
-	if hasNumber(err, mysqlBinlogNeedsTrust) {
+	err := m.admin.Exec(ctx, strings.Join(s.statements, ";\n"))
+	if mysql.HasNumber(err, mysql.BinlogNeedsTrust) {
 		return fmt.Errorf("%w (%w)", errNeedsTrust, err)
 	}
-	return s.failed(err, hasNumber(err, mysqlLockTimeout), mysqlDenied(err))
+	return s.failed(err, mysql.HasNumber(err, mysql.LockTimeout), mysql.Denied(err))
 }
 
-func (m *mysqlEngine) script(_ context.Context, p *plan) (string, error) {
-	script := "DELIMITER ;;\n" + mysqlPinned[0] + ";;\n"
+func (m *mysqlEngine) script(p *plan) string {
+	script := "DELIMITER ;;\n" + mysql.Pinned[0] + ";;\n"
 	for _, s := range p.steps {
 		script += "\n" + strings.Join(s.statements, ";;\n") + ";;\n"
 	}
-	return script + "DELIMITER ;\n", nil
+	return script + "DELIMITER ;\n"
 }
 
-func (m *mysqlEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) (tables []poller.Table, _ error) {
-	cat, encoder := l.mysql, m.newEncoder(l.Database, out, "")
+func (m *mysqlEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) (tables []poller.Table, _ error) {
+	cat, encoder := l.mysql, mysql.NewEncoder(m.settings, l.Database, out, "")
 	if err := cat.checkRules(c, encoder); err != nil {
 		return tables, err
 	}
@@ -237,7 +238,7 @@ func (m *mysqlEngine) checkEvents(ctx context.Context, c *capture, l *listing, o
 		if err := cat.checkStillHidden(table, encoder); err != nil {
 			return tables, err
 		}
-		definition := cat.define(m.settings, captured, &table.mysqlLayout)
+		definition := cat.define(m.settings, captured, &table.Layout)
 		compiled, err := encoder.Compile(definition)
 		if err != nil {
 			return tables, err
@@ -253,16 +254,16 @@ func (cat *mysqlCatalog) checkStillHidden(t *mysqlTable, encoder *envelope.Encod
 	if t.recorded == nil {
 		return nil
 	}
-	hidden := func(c mysqlColumn) bool { return encoder.Hides(envelope.Qualify(cat.name(t.Table), c.Name)) }
-	added := slices.DeleteFunc(slices.Clone(t.Columns), func(c mysqlColumn) bool { return t.recorded.column(c.Name) != nil })
+	hidden := func(c mysql.Column) bool { return encoder.Hides(envelope.Qualify(cat.name(t.Name), c.Name)) }
+	added := slices.DeleteFunc(slices.Clone(t.Columns), func(c mysql.Column) bool { return t.recorded.Column(c.Name) != nil })
 	for _, column := range t.recorded.Columns {
-		former, suspects := envelope.Qualify(cat.name(t.recorded.Table), column.Name), added
-		if now := t.column(column.Name); now != nil {
-			suspects = []mysqlColumn{*now}
+		former, suspects := envelope.Qualify(cat.name(t.recorded.Name), column.Name), added
+		if now := t.Column(column.Name); now != nil {
+			suspects = []mysql.Column{*now}
 		}
 		if encoder.Hides(former) && len(suspects) > 0 && !slices.ContainsFunc(suspects, hidden) {
 			return settings.Errorf("a column rule hides %s, which may now be %s, and none hides that: add it to the rule. If it is another column, poll until the pipeline has caught up, and take the old name out",
-				former, envelope.Qualify(cat.name(t.Table), suspects[0].Name))
+				former, envelope.Qualify(cat.name(t.Name), suspects[0].Name))
 		}
 	}
 	return nil
@@ -271,7 +272,7 @@ func (cat *mysqlCatalog) checkStillHidden(t *mysqlTable, encoder *envelope.Encod
 // cascadingKey matches a line of SHOW CREATE TABLE. The catalog shows foreign keys only to a user with rights on the whole database.
 var cascadingKey = regexp.MustCompile(`(?m)^  CONSTRAINT (.+?) FOREIGN KEY .* ON (?:DELETE|UPDATE) (?:CASCADE|SET NULL)`)
 
-func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*pg.Listed) (findings []poller.Finding, err error) {
+func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*capture.Listed) (findings capture.Findings, err error) {
 	account, err := m.account(ctx)
 	if err != nil {
 		return nil, err
@@ -279,53 +280,44 @@ func (m *mysqlEngine) examine(ctx context.Context, l *listing, tables []*pg.List
 	if findings, err = m.examineAccess(ctx, account, tables); err != nil {
 		return nil, err
 	}
-	encoder := m.newEncoder(l.Database, poller.Discard(), "")
+	encoder := mysql.NewEncoder(m.settings, l.Database, poller.Discard(), "")
 	var unreadable, grants []string
 	for _, listed := range tables {
-		table, name := l.mysql.tables[listed.ID], backquoted(listed.Name)
+		table, name := l.mysql.tables[listed.ID], mysql.Identifier(listed.Name)
 		list := "*"
-		if compiled, err := encoder.Compile(l.mysql.define(m.settings, state.Table{ID: listed.ID, TableName: listed.TableName}, &table.mysqlLayout)); err == nil && table.Columns != nil {
-			list = table.needed(compiled)
+		if compiled, err := encoder.Compile(l.mysql.define(m.settings, state.Table{ID: listed.ID, TableName: listed.TableName}, &table.Layout)); err == nil && table.Columns != nil {
+			list = table.Needed(compiled)
 		}
-		if _, err := m.main.texts(ctx, "SELECT "+list+" FROM "+name+" LIMIT 0"); mysqlDenied(err) {
+		if _, err := m.main.Texts(ctx, "SELECT "+list+" FROM "+name+" LIMIT 0"); mysql.Denied(err) {
 			unreadable, grants = append(unreadable, listed.String()), append(grants, fmt.Sprintf("GRANT SELECT ON %s TO %s", name, account))
 		} else if err != nil {
 			return nil, err
 		}
-		if table.engine != "InnoDB" {
-			findings = append(findings, poller.Finding{
-				Check: "not-innodb", Fault: true, Problem: fmt.Sprintf("%s uses %s, so its changes and their records would not commit together", listed, table.engine),
-				Cure: "Convert it, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", SQL: []string{"ALTER TABLE " + name + " ENGINE = InnoDB"},
-			})
+		if table.Engine != "InnoDB" {
+			findings.Fault("not-innodb", fmt.Sprintf("%s uses %s, so its changes and their records would not commit together", listed, table.Engine),
+				"Convert it, which rewrites it, or put it in ROWFERRY_TABLES_EXCLUDE.", "ALTER TABLE "+name+" ENGINE = InnoDB")
 		}
-		if !table.ordered {
-			findings = append(findings, poller.Finding{
-				Check: "no-key", Fault: m.settings.Snapshot == "initial", Problem: unorderedProblem(listed.TableName),
-				Cure: "Give it one, or do without its snapshots, with ROWFERRY_SNAPSHOT=never.",
-			})
+		if !table.Ordered {
+			findings.Fault("no-key", unorderedProblem(listed.TableName),
+				"Give it one, or do without its snapshots, with ROWFERRY_SNAPSHOT=never.").Fault = m.settings.Snapshot == "initial"
 		}
-		definition, err := m.main.texts(ctx, "SHOW CREATE TABLE "+name)
-		if mysqlDenied(err) {
+		definition, err := m.main.Texts(ctx, "SHOW CREATE TABLE "+name)
+		if mysql.Denied(err) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
 		for _, key := range cascadingKey.FindAllStringSubmatch(definition[0][1], -1) {
-			findings = append(findings, poller.Finding{
-				Check: "cascade-unseen", Problem: fmt.Sprintf("the foreign key %s changes or deletes rows of %s without firing its triggers, so those changes have no events", key[1], listed),
-				Cure: "Let the application change these rows itself and make the key RESTRICT, or take a snapshot after each cascade.",
-			})
+			findings.Advice("cascade-unseen", fmt.Sprintf("the foreign key %s changes or deletes rows of %s without firing its triggers, so those changes have no events", key[1], listed),
+				"Let the application change these rows itself and make the key RESTRICT, or take a snapshot after each cascade.")
 		}
 	}
-	if unreadable != nil {
-		finding := unreadableTables(m.settings, account, unreadable, grants)
-		finding.Fault = true // It also needs to see their columns.
-		findings = append(findings, finding)
+	if unreadable != nil { // It is a fault even without snapshots, since polls need to see their columns.
+		findings = append(findings, unreadableTables(true, account, unreadable, grants))
 	}
-	return append(findings, poller.Finding{
-		Check: "truncate-unseen", Problem: "TRUNCATE fires no trigger on MySQL and MariaDB, and nor does dropping or exchanging a partition, so those have no events",
-		Cure: "Use DELETE on captured tables, or take a snapshot afterwards.",
-	}), nil
+	findings.Advice("truncate-unseen", "TRUNCATE fires no trigger on MySQL and MariaDB, and nor does dropping or exchanging a partition, so those have no events",
+		"Use DELETE on captured tables, or take a snapshot afterwards.")
+	return findings, nil
 }
 
 func unorderedProblem(table settings.TableName) string {

@@ -3,6 +3,9 @@ package triggers
 import (
 	"fmt"
 	"strings"
+
+	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 )
 
 var mysqlTables = []struct{ name, columns string }{
@@ -12,7 +15,7 @@ var mysqlTables = []struct{ name, columns string }{
 	{"layouts", `token CHAR(8), layout CHAR(8), definition LONGBLOB NOT NULL, PRIMARY KEY (token, layout)`},
 }
 
-const mysqlOptions = `ENGINE = InnoDB CHARACTER SET ascii COMMENT = '` + mark + `'`
+const mysqlOptions = `ENGINE = InnoDB CHARACTER SET ascii COMMENT = '` + capture.Comment + `'`
 
 func (l mysqlLog) table(name string) string { return string(l) + "_" + name }
 
@@ -46,7 +49,7 @@ func (l mysqlLog) createProcedure() []string {
 		l.sql(`CREATE TRIGGER IF NOT EXISTS #relay AFTER INSERT ON #relay FOR EACH ROW INSERT INTO #changes (%s) VALUES (NEW.%s)`, changeColumns, strings.ReplaceAll(changeColumns, ", ", ", NEW.")),
 		l.sql(`CREATE PROCEDURE IF NOT EXISTS #record (table_token CHAR(8), table_layout CHAR(8), operation CHAR(1), old_text LONGBLOB, new_text LONGBLOB)
 MODIFIES SQL DATA SQL SECURITY INVOKER COMMENT '%s'
-INSERT INTO #changes (%s) VALUES (`+changeValues+`)`, mark, changeColumns, "table_token, table_layout, operation"),
+INSERT INTO #changes (%s) VALUES (`+changeValues+`)`, capture.Comment, changeColumns, "table_token, table_layout, operation"),
 	}
 }
 
@@ -95,18 +98,18 @@ func (l mysqlLog) parseTrigger(name string) (t mysqlTrigger, ours bool) {
 func (l mysqlLog) dropTrigger(t mysqlTrigger) string { return "DROP TRIGGER IF EXISTS " + l.trigger(t) }
 
 // quoted is NULL, and not the word, for a value that is too long for the server's functions.
-func (c *mysqlColumn) quoted(row string) string {
-	column := row + "." + backquoted(c.Name)
+func quoted(c mysql.Column, row string) string {
+	column := row + "." + mysql.Identifier(c.Name)
 	if c.Large() {
 		return fmt.Sprintf("IF(%s IS NULL, 'NULL', NULLIF(QUOTE(%s), 'NULL'))", column, c.Expression(column))
 	}
 	return "QUOTE(" + c.Expression(column) + ")"
 }
 
-func (l *mysqlLayout) rowText(row string) string {
+func rowText(l *mysql.Layout, row string) string {
 	var values []string
 	for _, column := range l.Columns {
-		values = append(values, column.quoted(row))
+		values = append(values, quoted(column, row))
 	}
 	return "CONCAT(" + strings.Join(values, ", ',', ") + ")"
 }
@@ -114,23 +117,23 @@ func (l *mysqlLayout) rowText(row string) string {
 // reread makes an update's trigger trust the table over NEW. MariaDB fires it even if nothing was
 // written: after a duplicate that IGNORE forgives, and with a new ON UPDATE time though no value
 // changed. The row is locked already, and is not found only if its key did change.
-func (l *mysqlLayout) reread(op string) string {
+func reread(l *mysql.Layout, op string) string {
 	if op != "u" || l.Key == nil {
 		return ""
 	}
 	var same []string
 	for _, name := range l.Key {
-		same = append(same, fmt.Sprintf("kept.%s = OLD.%[1]s", backquoted(name)))
+		same = append(same, fmt.Sprintf("kept.%s = OLD.%[1]s", mysql.Identifier(name)))
 	}
 	return fmt.Sprintf(`
 		ELSEIF VERSION() LIKE '%%MariaDB%%' THEN
 			SET one = (SELECT %s FROM %s kept WHERE %s LOCK IN SHARE MODE);
-			SET new_text = IFNULL(one, new_text);`, l.rowText("kept"), backquoted(l.Table), strings.Join(same, " AND "))
+			SET new_text = IFNULL(one, new_text);`, rowText(l, "kept"), mysql.Identifier(l.Name), strings.Join(same, " AND "))
 }
 
 // createTrigger makes one that outlives its columns. If reading the row fails, it reads each
 // column alone and leaves those that fail empty, so that the application's write goes on.
-func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
+func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysql.Layout) string {
 	var event string
 	var whole, singly []string
 	for _, e := range mysqlEvents {
@@ -140,9 +143,9 @@ func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
 		event = e.event
 		for _, row := range e.rows {
 			variable := strings.ToLower(row) + "_text"
-			whole, singly = append(whole, fmt.Sprintf("SET %s = %s;", variable, layout.rowText(row))), append(singly, "SET "+variable+" = NULL;")
+			whole, singly = append(whole, fmt.Sprintf("SET %s = %s;", variable, rowText(layout, row))), append(singly, "SET "+variable+" = NULL;")
 			for _, column := range layout.Columns {
-				singly = append(singly, fmt.Sprintf("SET one = NULL; SET one = %s; SET %s = CONCAT_WS(',', %[2]s, IFNULL(one, ''));", column.quoted(row), variable))
+				singly = append(singly, fmt.Sprintf("SET one = NULL; SET one = %s; SET %s = CONCAT_WS(',', %[2]s, IFNULL(one, ''));", quoted(column, row), variable))
 			}
 		}
 	}
@@ -157,5 +160,5 @@ func (l mysqlLog) createTrigger(t mysqlTrigger, layout *mysqlLayout) string {
 		END IF;
 	END;
 	%s
-END`, l.trigger(t), event, backquoted(layout.Table), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), layout.reread(t.op), l.record(t, t.layout == layout.callingID()))
+END`, l.trigger(t), event, mysql.Identifier(layout.Name), strings.Join(whole, "\n\t\t"), strings.Join(singly, "\n\t\t\t"), reread(layout, t.op), l.record(t, t.layout == callingID(layout)))
 }

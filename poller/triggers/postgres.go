@@ -10,15 +10,8 @@ import (
 
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/postgres"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
-)
-
-// The SQL states of a log that is missing.
-const (
-	undefinedTable  = "42P01"
-	undefinedSchema = "3F000"
 )
 
 // stopOffset moves the ids below zero, where the triggers record nothing. A sequence shows its
@@ -28,7 +21,7 @@ const stopOffset = 1 << 62
 // postgresEngine keeps the log in a schema of its own.
 type postgresEngine struct {
 	settings   *settings.Settings
-	connectors postgres.Connectors
+	connectors pg.Connectors
 	schema     postgresSchema
 	// side serves the questions that arise while main is in the middle of a result.
 	main, side, admin pg.Session
@@ -36,8 +29,8 @@ type postgresEngine struct {
 }
 
 // NewPostgres contacts nothing.
-func NewPostgres(s *settings.Settings, connectors postgres.Connectors) *Source {
-	return &Source{settings: s, db: &postgresEngine{
+func NewPostgres(s *settings.Settings, connectors pg.Connectors) *Source {
+	return &Source{settings: s, newEncoder: pg.NewEncoder, db: &postgresEngine{
 		settings: s, connectors: connectors, schema: postgresSchema(logName(s)),
 		main: pg.Session{Connect: connectors.Reader}, side: pg.Session{Connect: connectors.Reader}, admin: pg.Session{Connect: connectors.Admin},
 	}}
@@ -62,11 +55,6 @@ func (p *postgresEngine) close() {
 	p.postgresDecoder = postgresDecoder{}
 }
 
-const postgresServerSQL = `SELECT json_build_object('database', current_database(), 'server', json_build_object(
-	'system', (SELECT system_identifier::text FROM pg_control_system()),
-	'database_id', (SELECT oid FROM pg_database WHERE datname = current_database()),
-	'timeline', CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_flush_lsn()), 8) END))`
-
 const postgresStateSQL = `SELECT json_build_object('exists', true, 'generation', generation, 'last', batch,
 	'batches', (SELECT json_agg(json_build_object('number', number, 'spans', spans) ORDER BY number) FROM @.batches),
 	'whole', EXISTS (SELECT FROM @.changes WHERE id = -1) AND (SELECT last_value > 0 FROM @.ids),
@@ -78,16 +66,16 @@ var onIndex = pg.Query(`SELECT json_build_object('planner', concat(set_config('e
 	set_config('max_parallel_workers_per_gather', '0', true)))`)
 
 func (p *postgresEngine) state(ctx context.Context) (*logState, error) {
-	log, server := &logState{}, pg.Query(postgresServerSQL)
+	log, server := &logState{}, pg.Query(pg.ServerSQL)
 	err := p.main.Read(ctx, log, server, pg.Query(pg.RunningSQL), onIndex, p.query(postgresStateSQL))
-	if pg.HasState(err, undefinedTable, undefinedSchema, pg.InsufficientPrivilege) {
+	if pg.HasState(err, pg.UndefinedTable, pg.UndefinedSchema, pg.InsufficientPrivilege) {
 		log = &logState{Denied: pg.HasState(err, pg.InsufficientPrivilege)}
 		err = p.main.Read(ctx, log, server)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("inspecting the trigger log %s: %w", p.schema, err)
 	}
-	if log.Server.Timeline == "" {
+	if log.Timeline == "" {
 		return nil, settings.Errorf("the database is a standby: point ROWFERRY_SOURCE at the primary")
 	}
 	return log, nil
@@ -109,13 +97,13 @@ func (p *postgresEngine) scan(ctx context.Context, limit int, visit func([][]byt
 		FROM @.changes WHERE id > 0 ORDER BY id LIMIT $1`, strconv.Itoa(limit)))
 }
 
-func (p *postgresEngine) ceiling(ctx context.Context, _ float64) (bytes float64, err error) {
+func (p *postgresEngine) maxBytes(ctx context.Context, _ float64) (bytes float64, err error) {
 	err = p.main.Read(ctx, &bytes, p.query(`SELECT pg_total_relation_size('@.changes')`))
 	return bytes, err
 }
 
-// stamp is durable before its batch is published, and so is every commit in that batch.
-func (p *postgresEngine) stamp(ctx context.Context, generation string, b batch) error {
+// seal is durable before its batch is published, and so is every commit in that batch.
+func (p *postgresEngine) seal(ctx context.Context, generation string, b batch) error {
 	return p.main.Exec(ctx, pg.Query(`SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`),
 		p.query(`WITH next AS (UPDATE @.control SET batch = $2 WHERE generation = $1 AND batch = $2::bigint - 1 RETURNING batch, generation)
 			INSERT INTO @.batches SELECT batch, generation, $3::json FROM next`, generation, fmt.Sprint(b.Number), b.spansJSON()))
@@ -152,7 +140,7 @@ func (p *postgresEngine) setMark(ctx context.Context, text string) error {
 
 func (p *postgresEngine) discard(ctx context.Context, _ bool) error {
 	exec := func(statements ...pg.Statement) error {
-		if err := p.main.Exec(ctx, statements...); !pg.HasState(err, undefinedTable, undefinedSchema) {
+		if err := p.main.Exec(ctx, statements...); !pg.HasState(err, pg.UndefinedTable, pg.UndefinedSchema) {
 			return err
 		}
 		return nil
@@ -174,22 +162,22 @@ func (p *postgresEngine) discard(ctx context.Context, _ bool) error {
 	return err
 }
 
-func (p *postgresEngine) floor(ctx context.Context, c *capture) (string, error) {
+func (p *postgresEngine) floor(ctx context.Context, c *checkpoint) (string, error) {
 	var now struct{ Inserted pg.LSN }
 	if err := p.main.Read(ctx, &now, pg.Query(pg.InsertedSQL)); err != nil {
 		return "", err
 	}
-	return now.Inserted.String(), c.Server.AwaitReplica(ctx, p.settings, p.connectors.Snapshot, now.Inserted)
+	return now.Inserted.String(), pg.AwaitReplica(ctx, c.Server, p.settings, p.connectors.Snapshot, now.Inserted)
 }
 
-func (p *postgresEngine) snapshots(c *capture) pg.Snapshots {
+func (p *postgresEngine) snapshots(c *checkpoint) pg.Snapshots {
 	return pg.Snapshots{Captured: c.onPostgres(), Settings: p.settings, Connect: p.connectors.Snapshot, Server: c.Server}
 }
 
-func (p *postgresEngine) checkSnapshot(ctx context.Context, c *capture, table state.Table, where string) error {
+func (p *postgresEngine) checkSnapshot(ctx context.Context, c *checkpoint, table state.Table, where string) error {
 	return p.snapshots(c).Check(ctx, table, where)
 }
 
-func (p *postgresEngine) openSnapshot(ctx context.Context, c *capture, job snapshot.Job) (snapshot.Table, error) {
+func (p *postgresEngine) openSnapshot(ctx context.Context, c *checkpoint, job snapshot.Job) (snapshot.Table, error) {
 	return p.snapshots(c).Open(ctx, job)
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -36,16 +36,12 @@ const unknownModifier = -2
 
 var errMalformedRow = &unreadableError{"its row does not have the columns that it names"}
 
-func (c *capture) onPostgres() pg.Captured {
+func (c *checkpoint) onPostgres() pg.Captured {
 	return pg.Captured{Tables: c.tables, Hidden: c.Hidden, WholeRows: true}
 }
 
-func (p *postgresEngine) newEncoder(database string, out *poller.Output, from string) *envelope.Encoder {
-	return pg.NewEncoder(p.settings, database, out, from)
-}
-
-func (p *postgresEngine) describe(ctx context.Context, c *capture, encoder *envelope.Encoder) (changed bool, err error) {
-	catalog, err := pg.LoadCatalog(ctx, &p.main, "", pg.TableIDs(c.tables))
+func (p *postgresEngine) describe(ctx context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error) {
+	catalog, err := pg.LoadCatalog(ctx, &p.main, "", capture.TableIDs(c.tables))
 	if err != nil {
 		return false, err
 	}
@@ -124,7 +120,7 @@ func parsePostgresLayout(text []byte, table *pg.Table) (*postgresLayout, error) 
 	return l, nil
 }
 
-func (p *postgresEngine) define(ctx context.Context, c *capture, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error) {
+func (p *postgresEngine) define(ctx context.Context, c *checkpoint, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error) {
 	l, tracing := p.latest, pg.Tracing{Current: p.catalog.Table(table.ID)}
 	if err := p.catalog.LoadTypes(ctx, &p.side, l.columns); err != nil {
 		return envelope.Definition{}, err
@@ -138,7 +134,7 @@ func (p *postgresEngine) define(ctx context.Context, c *capture, table state.Tab
 		// The catalog may never have shown the name under which a rule hides the column.
 		name := l.columns[i].Name
 		if hidden := encoder.Strictest(c.Hidden[table.ID][number], envelope.Qualify(layout.Name, name), envelope.Qualify(table.TableName, name)); hidden != "" {
-			c.hide(table.ID, number, hidden)
+			capture.Hide(c.Hidden, table.ID, number, hidden)
 		}
 	}
 	for _, number := range c.Keys[table.ID] {

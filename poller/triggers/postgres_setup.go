@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // A binding lists the transactions that last wrote a table's triggers, so it shows one that was
@@ -35,7 +35,7 @@ func (p *postgresEngine) listOn(ctx context.Context, db *pg.Session) (*listing, 
 	l := &listing{continues: func(was, is string) bool {
 		return !slices.ContainsFunc(strings.Fields(is), func(xid string) bool { return !slices.Contains(strings.Fields(was), xid) })
 	}}
-	if err := db.Read(ctx, l, pg.Query(postgresListSQL, string(p.schema), mark)); err != nil {
+	if err := db.Read(ctx, l, pg.Query(postgresListSQL, string(p.schema), capture.Comment)); err != nil {
 		return nil, fmt.Errorf("listing the tables and their triggers: %w", err)
 	}
 	l.Index()
@@ -48,28 +48,26 @@ func (p *postgresEngine) list(ctx context.Context, _ []state.Table) (*listing, e
 
 func (p *postgresEngine) listAsAdmin(ctx context.Context) (*listing, error) {
 	var polled, administered logState
-	if err := p.admin.Read(ctx, &administered, pg.Query(postgresServerSQL)); err != nil {
+	if err := p.admin.Read(ctx, &administered, pg.Query(pg.ServerSQL)); err != nil {
 		return nil, err
 	}
-	if err := p.main.Read(ctx, &polled, pg.Query(postgresServerSQL)); err != nil {
+	if err := p.main.Read(ctx, &polled, pg.Query(pg.ServerSQL)); err != nil {
 		return nil, err
 	}
-	if polled.Server != administered.Server {
-		return nil, errTwoDatabases
+	if polled.Identity != administered.Identity {
+		return nil, capture.ErrTwoDatabases
 	}
 	return p.listOn(ctx, &p.admin)
 }
 
-var errTwoDatabases = settings.Errorf("ROWFERRY_ADMIN_SOURCE and ROWFERRY_SOURCE lead to different databases: point both at the one to capture")
-
-func (p *postgresEngine) checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) ([]poller.Table, error) {
-	catalog, err := pg.LoadCatalog(ctx, &p.main, "", pg.TableIDs(c.tables))
+func (p *postgresEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error) {
+	catalog, err := pg.LoadCatalog(ctx, &p.main, "", capture.TableIDs(c.tables))
 	if err != nil {
 		return nil, err
 	}
 	for _, table := range catalog.Tables {
-		table.Unidentified, table.OddPartitions = nil, nil // Triggers need no replica identity.
-		table.Warn(out.Warn)
+		table.OddPartitions = nil // Triggers need no replica identity.
+		table.Warn(out.Warn, func(string) bool { return false })
 		for i, column := range table.Columns {
 			if !column.Dropped && !table.Publishes(&table.Columns[i]) {
 				out.Warn(fmt.Sprintf("events leave out the generated column %s, as they do from the database's own log", envelope.Qualify(table.TableName, column.Name)))
@@ -97,7 +95,7 @@ const schemaStatusSQL = `SELECT json_build_object('role', current_user, 'exists'
 FROM (SELECT) one LEFT JOIN pg_namespace n ON nspname = $1 LEFT JOIN pg_proc f ON pronamespace = n.oid AND proname = 'record'`
 
 func (p *postgresEngine) schemaStatus(ctx context.Context, schema postgresSchema) (status schemaStatus, err error) {
-	err = p.main.Read(ctx, &status, pg.Query(schemaStatusSQL, string(schema), mark, recordingVersion))
+	err = p.main.Read(ctx, &status, pg.Query(schemaStatusSQL, string(schema), capture.Comment, recordingVersion))
 	return status, err
 }
 
@@ -123,7 +121,7 @@ func (p *postgresEngine) createLog(ctx context.Context, planned *plan) (step, er
 		if owns {
 			s.statements = append(s.statements, p.schema.renew(status.Owner)...)
 		} else {
-			planned.warnings = append(planned.warnings, fmt.Sprintf("%s, and only %s may renew them: %s", p.outdatedProblem(), status.Owner, adminCure))
+			planned.warnings = append(planned.warnings, fmt.Sprintf("%s, and only %s may renew them: %s", p.outdatedProblem(), status.Owner, adminFix))
 		}
 	}
 	if !status.Complete || !status.Granted {
@@ -139,7 +137,7 @@ func (p *postgresEngine) outdatedProblem() string {
 // readersSQL lists the members of pg_read_all_data.
 const readersSQL = `SELECT * FROM pg_roles WHERE rolcanlogin AND NOT rolsuper AND rolname <> current_user AND pg_has_role(oid, to_regrole('pg_read_all_data'), 'MEMBER')`
 
-func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*pg.Listed) (findings []poller.Finding, _ error) {
+func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*capture.Listed) (findings capture.Findings, _ error) {
 	status, err := p.schemaStatus(ctx, p.schema)
 	if err != nil {
 		return nil, err
@@ -155,14 +153,14 @@ func (p *postgresEngine) examineLog(ctx context.Context, _ *listing, _ []*pg.Lis
 	return findings, err
 }
 
-func (p *postgresEngine) attach(_ *plan, table *pg.Listed) (step, error) {
+func (p *postgresEngine) attach(_ *plan, table *capture.Listed) (step, error) {
 	if table.Published {
 		return step{}, nil
 	}
 	return step{purpose: "making the triggers on " + table.String(), statements: append(p.detach(table).statements, p.schema.createTriggers(table.TableName, table.Partitioned)...)}, nil
 }
 
-func (p *postgresEngine) detach(table *pg.Listed) step {
+func (p *postgresEngine) detach(table *capture.Listed) step {
 	if table.Binding == "" {
 		return step{}
 	}
@@ -198,19 +196,19 @@ func (p *postgresEngine) checkRights(ctx context.Context, planned *plan) error {
 		Create                   bool
 		Foreign, Closed, Exposed []string
 	}
-	switch err := p.admin.Read(ctx, &rights, pg.Query(postgresRightsSQL, string(p.schema), pg.ArrayOf(oids(planned.altered)))); {
+	switch err := p.admin.Read(ctx, &rights, pg.Query(postgresRightsSQL, string(p.schema), pg.ArrayOf(capture.IDs(planned.altered)))); {
 	case err != nil:
 		return err
 	case len(rights.Foreign) > 0:
-		return fmt.Errorf("only the owner of %s may change its triggers: %s", wording.ListSome(rights.Foreign), adminCure)
+		return fmt.Errorf("only the owner of %s may change its triggers: %s", wording.ListSome(rights.Foreign), adminFix)
 	case len(rights.Closed) > 0:
-		return fmt.Errorf("the database user may not use the schema %s: %s", wording.ListSome(rights.Closed), adminCure)
+		return fmt.Errorf("the database user may not use the schema %s: %s", wording.ListSome(rights.Closed), adminFix)
 	case !rights.Create:
-		return fmt.Errorf("the database user may not create the schema %s: %s", p.schema, adminCure)
+		return fmt.Errorf("the database user may not create the schema %s: %s", p.schema, adminFix)
 	case len(rights.Exposed) > 0:
 		return fmt.Errorf("the schema %s belongs to a role without rights on %s, whose writers would run its functions: choose another ROWFERRY_NAME", p.schema, wording.ListSome(rights.Exposed))
 	}
-	if err := pg.AwaitPrepared(ctx, &p.admin, "making triggers", preparedHoldersSQL, pg.ArrayOf(oids(planned.altered))); err != nil || planned.creation.statements == nil {
+	if err := pg.AwaitPrepared(ctx, &p.admin, "making triggers", preparedHoldersSQL, pg.ArrayOf(capture.IDs(planned.altered))); err != nil || planned.creation.statements == nil {
 		return err
 	}
 	// The log is tried, which makes no writer wait.
@@ -221,13 +219,6 @@ func (p *postgresEngine) checkRights(ctx context.Context, planned *plan) error {
 const preparedHoldersSQL = `EXISTS (SELECT FROM pg_locks own JOIN pg_locks held USING (virtualtransaction)
 	WHERE own.transactionid = x.transaction AND held.pid IS NULL AND x.database = current_database() AND held.mode NOT IN ('AccessShareLock', 'RowShareLock')
 		AND (held.relation = ANY ($1::oid[]) OR pg_partition_root(held.relation) = ANY ($1::oid[])))`
-
-func oids(tables []*pg.Listed) (ids []string) {
-	for _, table := range tables {
-		ids = append(ids, table.ID)
-	}
-	return ids
-}
 
 var postgresLockTimeout = fmt.Sprintf("SET LOCAL lock_timeout = '%ds'", lockSeconds)
 
@@ -240,29 +231,29 @@ func (p *postgresEngine) apply(ctx context.Context, s step) error {
 	return s.failed(pg.WithoutValues(err), pg.HasState(err, pg.LockNotAvailable), pg.HasState(err, pg.InsufficientPrivilege))
 }
 
-func (p *postgresEngine) script(_ context.Context, planned *plan) (script string, _ error) {
+func (p *postgresEngine) script(planned *plan) (script string) {
 	for _, s := range planned.steps {
 		script += fmt.Sprintf("\nBEGIN;\n%s;\n%s;\nCOMMIT;\n", postgresLockTimeout, strings.Join(s.statements, ";\n"))
 	}
-	return script, nil
+	return script
 }
 
 const postgresExamineSQL = `SELECT json_build_object('role', current_user,
-	'onlookers', array(SELECT quote_ident(rolname) FROM (` + readersSQL + `) r WHERE NOT rolbypassrls
+	'readers', array(SELECT quote_ident(rolname) FROM (` + readersSQL + `) r WHERE NOT rolbypassrls
 		AND EXISTS (SELECT FROM pg_class WHERE oid = ANY ($1::oid[]) AND relrowsecurity AND NOT pg_has_role(r.oid, relowner, 'USAGE')) ORDER BY 1),
 	'tables', json_object_agg(oid, json_build_object('secured', row_security_active(oid), 'unlogged', relpersistence = 'u')))
 FROM pg_class WHERE oid = ANY ($1::oid[])`
 
-func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*pg.Listed) (findings []poller.Finding, err error) {
+func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capture.Listed) (findings capture.Findings, err error) {
 	var found struct {
-		Role      string
-		Onlookers []string
-		Tables    map[string]struct{ Secured, Unlogged bool }
+		Role    string
+		Readers []string
+		Tables  map[string]struct{ Secured, Unlogged bool }
 	}
-	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, pg.ArrayOf(oids(tables)))); err != nil {
+	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, pg.ArrayOf(capture.IDs(tables)))); err != nil {
 		return nil, fmt.Errorf("checking the user's rights: %w", err)
 	}
-	denied, err := pg.Unreadable(ctx, &p.main, p.settings, found.Role, "", oids(tables))
+	denied, err := pg.Unreadable(ctx, &p.main, p.settings, found.Role, "", capture.IDs(tables))
 	if err != nil {
 		return nil, err
 	}
@@ -281,32 +272,24 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*pg.L
 			partitioned = append(partitioned, table.String())
 		}
 		if facts.Unlogged {
-			findings = append(findings, poller.Finding{
-				Check: "unlogged-table", Problem: fmt.Sprintf("a crash empties the unlogged table %s, and no trigger sees that", table),
-				Cure: "Take a snapshot after a crash, or make it logged.", SQL: []string{"ALTER TABLE " + name + " SET LOGGED"},
-			})
+			findings.Advice("unlogged-table", fmt.Sprintf("a crash empties the unlogged table %s, and no trigger sees that", table),
+				"Take a snapshot after a crash, or make it logged.", "ALTER TABLE "+name+" SET LOGGED")
 		}
 	}
-	if unreadable != nil {
-		findings = append(findings, unreadableTables(p.settings, role, unreadable, grants))
+	if unreadable != nil { // The log needs no right on the tables, so it is a fault only if a first snapshot is wanted.
+		findings = append(findings, unreadableTables(p.settings.Snapshot == "initial", role, unreadable, grants))
 	}
 	if secured != nil {
-		findings = append(findings, poller.Finding{
-			Check: checkRowSecurity, Fault: p.settings.Snapshot == "initial", Problem: fmt.Sprintf("row-level security would hide rows of %s from the database user %s", wording.ListSome(secured), role),
-			Cure: "Snapshots need every row.", SQL: []string{"ALTER ROLE " + role + " BYPASSRLS"},
-		})
+		findings.Fault(checkRowSecurity, fmt.Sprintf("row-level security would hide rows of %s from the database user %s", wording.ListSome(secured), role),
+			"Snapshots need every row.", "ALTER ROLE "+role+" BYPASSRLS").Fault = p.settings.Snapshot == "initial"
 	}
-	if len(found.Onlookers) > 0 {
-		findings = append(findings, poller.Finding{
-			Check: "log-open-to-readers", Problem: "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: " + wording.ListSome(found.Onlookers),
-			Cure: "If they are not trusted with that, grant them SELECT table by table instead.", SQL: []string{"REVOKE pg_read_all_data FROM " + strings.Join(found.Onlookers, ", ")},
-		})
+	if len(found.Readers) > 0 {
+		findings.Advice("log-open-to-readers", "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: "+wording.ListSome(found.Readers),
+			"If they are not trusted with that, grant them SELECT table by table instead.", "REVOKE pg_read_all_data FROM "+strings.Join(found.Readers, ", "))
 	}
 	if partitioned != nil {
-		findings = append(findings, poller.Finding{
-			Check: "partitions-unseen", Problem: "no trigger fires when one partition is attached, detached, truncated or dropped, in " + wording.ListSome(partitioned),
-			Cure: "Take a snapshot after doing so.",
-		})
+		findings.Advice("partitions-unseen", "no trigger fires when one partition is attached, detached, truncated or dropped, in "+wording.ListSome(partitioned),
+			"Take a snapshot after doing so.")
 	}
 	return findings, nil
 }

@@ -9,14 +9,15 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
-// reader is one run's reading of the log. Its capture's position is how far it has handed changes to the publisher.
+// reader is one run's reading of the log. Its checkpoint's position is how far it has handed changes to the publisher.
 type reader struct {
 	*Source
-	*capture
+	*checkpoint
 	out         *poller.Output
 	checkpoints poller.Checkpointer
 	start       string
@@ -50,11 +51,11 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 		return false, err
 	}
 	before := r.log
-	reached, err := r.stampNext(ctx)
+	reached, err := r.sealNext(ctx)
 	if err != nil {
 		return false, err
 	}
-	// The tables are looked at after the stamp, so that no change is newer than what is known of them.
+	// The tables are inspected after the batch is sealed, so that no change is newer than what is known of them.
 	if err := r.inspect(ctx); err != nil {
 		return false, err
 	}
@@ -72,7 +73,7 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 // makeRoom keeps the batches that wait for a checkpoint few, since each scan passes over them.
 func (r *reader) makeRoom(ctx context.Context) (err error) {
 	saved := r.checkpoints.State().Position
-	if r.log != nil && crowded(r.log.Batches) {
+	if r.log != nil && tooManyWaiting(r.log.Batches) {
 		if saved, err = r.checkpoints.Commit(ctx); err != nil {
 			return err
 		}
@@ -80,14 +81,14 @@ func (r *reader) makeRoom(ctx context.Context) (err error) {
 	return r.release(ctx, saved)
 }
 
-func crowded(batches []batch) bool {
+func tooManyWaiting(batches []batch) bool {
 	return len(batches) >= mostBatches || rowsIn(batches) >= batchRows
 }
 
 // release is safe for a run that has lost its lease: whoever saved the position had published what is below it.
 func (r *reader) release(ctx context.Context, saved string) error {
-	to, err := parsePosition(saved)
-	if err != nil || r.log == nil || to.epoch != r.position.epoch {
+	var to logPosition
+	if err := to.parse(saved); err != nil || r.log == nil || to.epoch != r.position.epoch {
 		return err
 	}
 	for len(r.log.Batches) > 0 && r.log.Batches[0].Number < to.batch {
@@ -107,26 +108,26 @@ func (r *reader) refresh(ctx context.Context) error {
 	if err := r.checkLog(log, r.settings); err != nil {
 		return err
 	}
-	r.log, r.Server = log, log.Server
+	r.log, r.Server = log, log.Identity
 	return nil
 }
 
-// stampNext returns the id up to which every change that was visible is now in a batch.
-func (r *reader) stampNext(ctx context.Context) (reached uint64, err error) {
-	if crowded(r.log.Batches) {
+// sealNext returns the id up to which every change that was visible is now in a batch.
+func (r *reader) sealNext(ctx context.Context) (reached uint64, err error) {
+	if tooManyWaiting(r.log.Batches) {
 		return 0, nil
 	}
-	next, full, err := gather(ctx, r.db, r.log)
+	next, full, err := nextBatch(ctx, r.db, r.log)
 	if err != nil {
 		return 0, fmt.Errorf("reading the trigger log %s: %w", r.Log, err)
 	}
 	if next.Spans == nil {
 		return math.MaxUint64, nil
 	}
-	if err := r.db.stamp(ctx, r.Generation, next); err != nil {
-		return 0, fmt.Errorf("stamping a batch in the trigger log %s: %w", r.Log, err)
+	if err := r.db.seal(ctx, r.Generation, next); err != nil {
+		return 0, fmt.Errorf("sealing a batch in the trigger log %s: %w", r.Log, err)
 	}
-	// A run that has lost its lease may have stamped first. Its batch is as good as any.
+	// A run that has lost its lease may have sealed one first. Its batch is as good as any.
 	if err := r.refresh(ctx); err != nil {
 		return 0, err
 	}
@@ -149,11 +150,11 @@ func (r *reader) inspect(ctx context.Context) error {
 		return err
 	}
 	if r.encoder == nil {
-		r.encoder = r.db.newEncoder(r.log.Database, r.out, r.start)
+		r.encoder = r.newEncoder(r.settings, r.log.Database, r.out, r.start)
 	}
 	changed := false
 	if r.log.Last >= r.position.batch || r.encoder.HasRules() && r.byID == nil {
-		if changed, err = r.db.describe(ctx, r.capture, r.encoder); err != nil {
+		if changed, err = r.db.describe(ctx, r.checkpoint, r.encoder); err != nil {
 			return err
 		}
 	}
@@ -168,14 +169,11 @@ func (r *reader) inspect(ctx context.Context) error {
 			t.layout = ""
 		}
 	}
-	r.save()
+	r.describe()
 	return nil
 }
 
-func (r *reader) save() {
-	checkpoint := r.checkpoint()
-	r.checkpoints.Describe(checkpoint.Tables, checkpoint.Source)
-}
+func (r *reader) describe() { r.checkpoints.Describe(r.tables, capture.MarshalDetails(r.details)) }
 
 func (r *reader) publishBatch(ctx context.Context, b batch) error {
 	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
@@ -191,7 +189,7 @@ func (r *reader) publishBatch(ctx context.Context, b batch) error {
 			if r.entry.parse(row); r.entry.id != left[0][0] {
 				return missing
 			}
-			at := position{r.position.epoch, b.Number, true, r.entry.id}
+			at := logPosition{r.position.epoch, b.Number, true, r.entry.id}
 			if err := r.publish(ctx, at); err != nil {
 				return err
 			}
@@ -208,11 +206,11 @@ func (r *reader) publishBatch(ctx context.Context, b batch) error {
 	if len(left) > 0 {
 		return missing
 	}
-	r.position = position{epoch: r.position.epoch, batch: b.Number + 1}
+	r.position = logPosition{epoch: r.position.epoch, batch: b.Number + 1}
 	return nil
 }
 
-func (r *reader) publish(ctx context.Context, at position) error {
+func (r *reader) publish(ctx context.Context, at logPosition) error {
 	e, c := &r.entry, &r.change
 	t := r.byID[string(e.table)]
 	if t == nil {
@@ -221,15 +219,15 @@ func (r *reader) publish(ctx context.Context, at position) error {
 	c.Op, c.Position = e.op, at.append(c.Position[:0])
 	layout, err := r.db.split(e, c)
 	if err == nil && string(layout) != t.layout {
-		if t.definition, err = r.db.define(ctx, r.capture, t.Table, r.encoder); err == nil {
-			r.save()
+		if t.definition, err = r.db.define(ctx, r.checkpoint, t.Table, r.encoder); err == nil {
+			r.describe()
 			t.layout, err = string(layout), r.compile(ctx, t)
 		}
 	}
 	if err != nil {
-		return r.excuse(t, err)
+		return r.gapOrSkip(t, err)
 	}
-	if t.admitNulls(c) {
+	if capture.AdmitNulls(&t.definition, c) {
 		if err := r.compile(ctx, t); err != nil {
 			return err
 		}
@@ -238,8 +236,8 @@ func (r *reader) publish(ctx context.Context, at position) error {
 	return r.encoder.Publish(ctx, t.compiled, c)
 }
 
-// excuse makes a gap of a change that cannot be read, unless it is from before the recovery from that gap.
-func (r *reader) excuse(t *target, err error) error {
+// gapOrSkip makes a gap of a change that cannot be read, unless it is from before the recovery from that gap.
+func (r *reader) gapOrSkip(t *target, err error) error {
 	var unreadable *unreadableError
 	if !errors.As(err, &unreadable) {
 		return err
@@ -263,18 +261,6 @@ func (r *reader) compile(ctx context.Context, t *target) (err error) {
 	return err
 }
 
-// admitNulls keeps an event within its own schema: a change may be from before its column became NOT NULL.
-func (t *target) admitNulls(c *envelope.Change) (changed bool) {
-	for _, row := range [][]envelope.Value{c.Before, c.After} {
-		for i := range row {
-			if column := &t.definition.Columns[i]; row[i].Kind == envelope.Null && !column.Nullable {
-				column.Nullable, changed = true, true
-			}
-		}
-	}
-	return changed
-}
-
 // liftBarriers frees the tables whose older changes are all published.
 func (r *reader) liftBarriers(ctx context.Context, running []uint32, reached uint64) error {
 	for i, table := range r.tables {
@@ -286,6 +272,6 @@ func (r *reader) liftBarriers(ctx context.Context, running []uint32, reached uin
 		}
 		r.tables[i].Barrier = ""
 	}
-	r.save()
+	r.describe()
 	return nil
 }

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/pg"
+	"github.com/rowferry/rowferry/poller/internal/capture"
+	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
-// lockSeconds is how long a change of triggers waits for its table, since writers queue behind it.
-const lockSeconds = 2
+// lockSeconds is how long a change of triggers waits for its table, on either engine.
+const lockSeconds = mysql.LockSeconds
 
 // installer makes and removes the log and the triggers.
 type installer interface {
@@ -23,24 +24,24 @@ type installer interface {
 	// listAsAdmin comes before any of the methods below.
 	listAsAdmin(ctx context.Context) (*listing, error)
 	// checkEvents fails if the settings cannot be applied to the tables, once those have their triggers.
-	checkEvents(ctx context.Context, c *capture, l *listing, out *poller.Output) ([]poller.Table, error)
+	checkEvents(ctx context.Context, c *checkpoint, l *listing, out *poller.Output) ([]poller.Table, error)
 	// examine finds what the poller's rights lack, and what triggers cannot see of the tables.
-	examine(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
+	examine(ctx context.Context, l *listing, tables []*capture.Listed) (capture.Findings, error)
 	// logGrants give the poller its rights on the log.
 	logGrants(ctx context.Context) ([]string, error)
-	// examineLog finds what setup would mend in a log that works.
-	examineLog(ctx context.Context, l *listing, tables []*pg.Listed) ([]poller.Finding, error)
+	// examineLog finds what setup would fix in a log that works.
+	examineLog(ctx context.Context, l *listing, tables []*capture.Listed) (capture.Findings, error)
 	// createLog returns no statement if the log is ready. It leaves out, with a warning, what is optional and needs more rights.
 	createLog(ctx context.Context, p *plan) (step, error)
 	// attach and detach return no statement if a table's triggers are as they should be.
-	attach(p *plan, table *pg.Listed) (step, error)
-	detach(table *pg.Listed) step
+	attach(p *plan, table *capture.Listed) (step, error)
+	detach(table *capture.Listed) step
 	dropLog(ctx context.Context) ([]step, error)
 	// checkRights fails if the administrator could not, or should not, take a plan's steps.
 	checkRights(ctx context.Context, p *plan) error
 	apply(ctx context.Context, s step) error
 	// script is a plan's steps as the database's own client takes them.
-	script(ctx context.Context, p *plan) (string, error)
+	script(p *plan) string
 }
 
 // step is statements that take at most one of the user's tables away from its writers, and only for a moment.
@@ -52,7 +53,7 @@ type step struct {
 	needs []mysqlRight
 }
 
-const adminCure = "set ROWFERRY_ADMIN_SOURCE to a user who may, or have a DBA run what `rowferry setup --print` shows"
+const adminFix = "set ROWFERRY_ADMIN_SOURCE to a user who may, or have a DBA run what `rowferry setup --print` shows"
 
 func (s step) failed(err error, locked, denied bool) error {
 	switch {
@@ -69,9 +70,9 @@ func (s step) failed(err error, locked, denied bool) error {
 // plan is the difference between the database and the settings.
 type plan struct {
 	*listing
-	wanted  pg.Wanted
+	wanted  capture.Wanted
 	steps   []step
-	altered []*pg.Listed
+	altered []*capture.Listed
 	// creation is the first of steps, if it has statements.
 	creation step
 	newLog   bool
@@ -85,7 +86,7 @@ func (s *Source) plan(ctx context.Context, forDBA bool) (p *plan, err error) {
 	if p.listing, err = s.db.listAsAdmin(ctx); err != nil {
 		return nil, err
 	}
-	if p.wanted, err = p.want(s.settings, nil); err != nil {
+	if p.wanted, err = p.Choose(s.settings, nil, true); err != nil {
 		return nil, err
 	}
 	if err := p.CheckNames(p.wanted, p.Database); err != nil {
@@ -110,7 +111,7 @@ func (s *Source) plan(ctx context.Context, forDBA bool) (p *plan, err error) {
 	return p, nil
 }
 
-func (p *plan) add(s step, table *pg.Listed) {
+func (p *plan) add(s step, table *capture.Listed) {
 	if s.statements == nil {
 		return
 	}
@@ -120,7 +121,7 @@ func (p *plan) add(s step, table *pg.Listed) {
 }
 
 // padForTriggers gives the tables what they will have in the checkpoint, in its size only.
-func (c *capture) padForTriggers(mysql bool) {
+func (c *checkpoint) padForTriggers(mysql bool) {
 	const postgresBinding, mysqlBinding = len("4294967295"), 3 * len("01234567_c=01234567 ")
 	c.Keys = map[string][]int{}
 	for i, table := range c.tables {
@@ -133,10 +134,10 @@ func (c *capture) padForTriggers(mysql bool) {
 }
 
 // captured lists the wanted tables under their present names, and keeps the barriers of earlier ones.
-func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []state.Table) {
+func captured(wanted capture.Wanted, earlier []state.Table, log *logState) (tables []state.Table) {
 	for _, listed := range wanted.Tables {
 		table := newTable(listed, log)
-		if i := indexOf(earlier, table.ID); i >= 0 {
+		if i := capture.IndexOf(earlier, table.ID); i >= 0 {
 			table.Barrier = earlier[i].Barrier
 		}
 		tables = append(tables, table)
@@ -144,7 +145,7 @@ func captured(wanted pg.Wanted, earlier []state.Table, log *logState) (tables []
 	return tables
 }
 
-func (s *Source) checkContinuity(ctx context.Context, c *capture, log *logState) error {
+func (s *Source) checkContinuity(ctx context.Context, c *checkpoint, log *logState) error {
 	if err := c.checkLog(log, s.settings); err != nil {
 		return err
 	}
@@ -157,11 +158,7 @@ func (s *Source) checkContinuity(ctx context.Context, c *capture, log *logState)
 
 // Check implements poller.Provisioner.
 func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
-	c, err := parseCheckpoint(saved)
-	if err != nil {
-		return nil, err
-	}
-	log, err := s.db.state(ctx)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +201,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		return nil, err
 	}
 	c.padForTriggers(p.mysql != nil)
-	if err := fits(c.checkpoint()); err != nil {
+	if err := fits(c.encode()); err != nil {
 		return nil, err
 	}
 	return tables, s.db.checkRights(ctx, p)
@@ -230,11 +227,7 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 			return saved, fmt.Errorf("opening the trigger log as the user of ROWFERRY_SOURCE, for which `rowferry setup --print` shows the grants: %w", err)
 		}
 	}
-	l, err := s.db.list(ctx, nil)
-	if err != nil {
-		return saved, err
-	}
-	wanted, err := l.want(s.settings, nil)
+	l, wanted, err := s.listWanted(ctx, nil)
 	if err != nil {
 		return saved, err
 	}
@@ -251,10 +244,10 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 		c.start(log, epoch, s.settings)
 	}
 	c.tables = captured(wanted, c.tables, log)
-	if _, err := s.db.describe(ctx, c, s.db.newEncoder(log.Database, poller.Discard(), "")); err != nil {
+	if _, err := s.db.describe(ctx, c, s.newEncoder(s.settings, log.Database, poller.Discard(), "")); err != nil {
 		return saved, err
 	}
-	return c.checkpoint(), nil
+	return c.encode(), nil
 }
 
 // applyAll lets a step that is under way finish, so that it is known what the database has.
@@ -299,6 +292,5 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	if p.steps == nil {
 		return heading + "-- The log and the triggers are ready.\n", nil
 	}
-	script, err := s.db.script(ctx, p)
-	return heading + script, err
+	return heading + s.db.script(p), nil
 }

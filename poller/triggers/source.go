@@ -2,9 +2,9 @@
 // write each change to a table, which is read as a queue.
 //
 // A change's id is drawn while its row is locked, so ids order the changes of one row. They
-// do not order commits: a transaction may commit late with an early id. So a read stamps the
+// do not order commits: a transaction may commit late with an early id. So a read seals the
 // ids that are visible as a numbered batch, and a change's position is its batch and its id.
-// A stamp is stored in the database before anything of it is published, and never changes.
+// A batch is stored in the database before anything of it is published, and never changes.
 // Its rows are deleted, together with it, only behind a saved checkpoint.
 package triggers
 
@@ -12,25 +12,21 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
-	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// mark is the comment on what Setup makes. No pipeline captures a table that bears it.
-const mark = "Made by rowferry, whose teardown command drops it."
-
 // Source is one pipeline's triggers and log. It is a poller.Source and a snapshot.Source.
 type Source struct {
-	settings *settings.Settings
-	db       engine
-	reader   *reader // set by Start
-	attempt  attempt
+	settings   *settings.Settings
+	db         engine
+	newEncoder func(s *settings.Settings, database string, out *poller.Output, from string) *envelope.Encoder
+	reader     *reader // set by Start
+	attempt    attempt
 }
 
 // engine is a kind of database.
@@ -39,24 +35,23 @@ type engine interface {
 	decoder
 	installer
 	// floor returns once the server that snapshots read has all that is committed now.
-	floor(ctx context.Context, c *capture) (string, error)
-	checkSnapshot(ctx context.Context, c *capture, table state.Table, where string) error
-	openSnapshot(ctx context.Context, c *capture, job snapshot.Job) (snapshot.Table, error)
+	floor(ctx context.Context, c *checkpoint) (string, error)
+	checkSnapshot(ctx context.Context, c *checkpoint, table state.Table, where string) error
+	openSnapshot(ctx context.Context, c *checkpoint, job snapshot.Job) (snapshot.Table, error)
 	// scratch prepares the measuring of a table's write cost.
-	scratch(ctx context.Context, table *pg.Listed, rows int) (*scratch, error)
+	scratch(ctx context.Context, table *capture.Listed, rows int) (*scratch, error)
 	close()
 }
 
 // decoder knows the captured tables' columns.
 type decoder interface {
-	newEncoder(database string, out *poller.Output, from string) *envelope.Encoder
 	// describe reads the tables' definitions, checks the column rules, and notes in c what must be remembered of them.
-	describe(ctx context.Context, c *capture, encoder *envelope.Encoder) (changed bool, err error)
+	describe(ctx context.Context, c *checkpoint, encoder *envelope.Encoder) (changed bool, err error)
 	// split fills in a change's rows and details. It returns a name for the columns that they
 	// have, and an *unreadableError if the entry does not hold the change.
 	split(e *entry, change *envelope.Change) (layout []byte, err error)
 	// define describes the rows that split last made.
-	define(ctx context.Context, c *capture, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error)
+	define(ctx context.Context, c *checkpoint, table state.Table, encoder *envelope.Encoder) (envelope.Definition, error)
 }
 
 // logName starts the names of a pipeline's objects. It has only lower-case letters, digits and
@@ -65,18 +60,16 @@ func logName(s *settings.Settings) string {
 	const longest = 32
 	name := s.SlotName
 	if len(name) > longest || name[0] <= '9' {
-		name = fmt.Sprintf("_%.*s_%s", longest-10, name, shortHash(name))
+		name = fmt.Sprintf("_%.*s_%s", longest-10, name, capture.ShortHash(name))
 	}
 	return name + "_capture"
 }
-
-func shortHash(text string) string { return fmt.Sprintf("%08x", uint32(xxhash.Sum64String(text))) }
 
 // Start implements poller.Source.
 func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from state.Checkpoint) error {
 	c, err := parseCheckpoint(from)
 	if err == nil {
-		s.reader = &reader{Source: s, capture: c, out: out, checkpoints: checkpoints, start: from.Position}
+		s.reader = &reader{Source: s, checkpoint: c, out: out, checkpoints: checkpoints, start: from.Position}
 	}
 	return err
 }
@@ -108,21 +101,17 @@ func (s *Source) Pause(ctx context.Context, window uint64, _ bool) (snapshot.Ope
 		return snapshot.Opening{}, &snapshot.NotYetError{}
 	}
 	at.step = window
-	floor, err := s.db.floor(ctx, s.reader.capture)
+	floor, err := s.db.floor(ctx, s.reader.checkpoint)
 	return snapshot.Opening{Position: at.String(), Floor: floor}, err
 }
 
 // CheckSnapshot implements snapshot.Source.
 func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, table state.Table, where string) error {
-	c, err := parseCheckpoint(saved)
+	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return err
 	}
-	log, err := s.db.state(ctx)
-	if err != nil {
-		return err
-	}
-	c.Server = log.Server // No poll may have run since a failover.
+	c.Server = log.Identity // No poll may have run since a failover.
 	return s.db.checkSnapshot(ctx, c, table, where)
 }
 

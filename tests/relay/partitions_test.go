@@ -34,7 +34,7 @@ func expectRows(p *harness.Pipeline, want ...string) {
 	}
 }
 
-func cure(p *harness.Pipeline, db *testbed.Database, check string) {
+func fix(p *harness.Pipeline, db *testbed.Database, check string) {
 	p.T.Helper()
 	p.Cure(check, true, func(sql string) { db.Exec(p.T, sql) }, nil)
 }
@@ -42,15 +42,15 @@ func cure(p *harness.Pipeline, db *testbed.Database, check string) {
 func TestANewPartitionWithoutAnIdentityTakesTheApplicationsWrites(t *testing.T) {
 	p, db := partitioned(t)
 	db.Exec(t, thirdPartition+"INSERT INTO log VALUES (1, 'a'), (2, 'b'), (3, 'c'); UPDATE log SET v = upper(v)")
-	if o := p.Must("poll"); !o.Warns("not published yet: public.log_3") {
+	if o := p.Must("poll"); !o.Warns("not published yet: public.log_3") || o.Warns("refuses the application's UPDATE") {
 		t.Fatal(o.Warnings)
 	}
 	expectRows(p, `c log {"n":1,"v":"a"}`, `c log {"n":2,"v":"b"}`, `u log {"n":1,"v":"a"} {"n":1,"v":"A"}`, `u log {"n":2,"v":"b"} {"n":2,"v":"B"}`)
 	p.Must("setup")
 	db.Exec(t, "UPDATE log_3 SET v = 'C'")
 
-	cure(p, db, "no-replica-identity")
-	cure(p, db, "table-not-captured")
+	fix(p, db, "no-replica-identity")
+	fix(p, db, "table-not-captured")
 	expectRows(p, `r log {"n":1,"v":"A"}`, `r log {"n":2,"v":"B"}`, `r log {"n":3,"v":"C"}`)
 	db.Exec(t, "DELETE FROM log WHERE n = 3; DROP TABLE log_3")
 	expectRows(p, `d log {"n":3,"v":"C"}`)
@@ -60,6 +60,14 @@ func TestANewPartitionWithoutAnIdentityTakesTheApplicationsWrites(t *testing.T) 
 	}
 	if len(versions) != 1 {
 		t.Errorf("the partitions' events differ in shape: %v", versions)
+	}
+}
+
+func TestAPublishedPartitionThatLosesItsIdentityIsWarnedOf(t *testing.T) {
+	p, db := partitioned(t)
+	db.Exec(t, thirdPartition+"ALTER TABLE log_2 REPLICA IDENTITY NOTHING; INSERT INTO log VALUES (1, 'a')")
+	if o := p.Must("poll"); !o.Warns("public.log_2 has no replica identity, so Postgres refuses") {
+		t.Fatal(o.Warnings)
 	}
 }
 
@@ -103,7 +111,7 @@ func TestADetachedPartitionIsNoLongerItsParents(t *testing.T) {
 	expectRows(p, `c log {"n":1,"v":"a"}`, `c log {"n":2,"v":"astray"}`, `r log {"n":1,"v":"a"}`)
 	db.Exec(t, "INSERT INTO log_2 VALUES ('later', 2)")
 	expectRows(p)
-	cure(p, db, "table-not-captured")
+	fix(p, db, "table-not-captured")
 	expectRows(p, `r log_2 {"v":"astray","n":2}`, `r log_2 {"v":"later","n":2}`)
 }
 
@@ -138,7 +146,7 @@ func TestSetupRepairsAPipelineThatPublishesAKeylessParent(t *testing.T) {
 	}
 	db.Exec(t, "INSERT INTO log VALUES (2, 'unread');"+thirdPartition)
 	open := begin(t, db, "INSERT INTO log VALUES (2, 'open')")
-	cure(p, db, "keyless-parent")
+	fix(p, db, "keyless-parent")
 	_, err := open.Exec(t.Context(), "INSERT INTO log VALUES (2, 'still open')")
 	testbed.Must(t, err)
 	testbed.Must(t, open.Commit(t.Context()))
@@ -152,7 +160,7 @@ func TestDoctorRepairsAKeylessParentInTheDBAsPublication(t *testing.T) {
 	db.Exec(t, "COMMENT ON PUBLICATION "+db.Name+" IS NULL; INSERT INTO log VALUES (1, 'a')")
 	p.Must("setup")
 	p.Next()
-	cure(p, db, "keyless-parent")
+	fix(p, db, "keyless-parent")
 	db.Exec(t, thirdPartition+"UPDATE log_3 SET v = ''")
 	expectRows(p, `r log {"n":1,"v":"a"}`)
 }

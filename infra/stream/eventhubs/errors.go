@@ -55,7 +55,7 @@ func askedWait(err error) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-// explain names the hub and the cure. An error of no known kind is temporary: the SDK has many for a broken connection.
+// explain names the hub and the fix. An error of no known kind is temporary: the SDK has many for a broken connection.
 func explain(err error, resource, role string) error {
 	lookup, _ := errors.AsType[*net.DNSError](err)
 	switch reason := condition(err); {

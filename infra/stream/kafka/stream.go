@@ -3,20 +3,21 @@ package kafka
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
-	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/rowferry/rowferry/infra/internal/attributes"
+	"github.com/rowferry/rowferry/infra/internal/lookup"
 	"github.com/rowferry/rowferry/infra/internal/naming"
 	"github.com/rowferry/rowferry/poller"
 )
@@ -34,17 +35,15 @@ var validTopic = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 
 // Stream is a poller.Stream with a lane for each partition.
 type Stream struct {
-	address Address
-	options []kgo.Opt
-	client  *kgo.Client
-
-	mu    sync.Mutex
-	known map[string]poller.Destination
+	address   Address
+	options   []kgo.Opt
+	client    *kgo.Client
+	described lookup.Cache[poller.Destination]
 }
 
 // New connects on first use. The mechanism is nil without SASL.
 func New(address Address, mechanism sasl.Mechanism) (_ *Stream, err error) {
-	s := &Stream{address: address, known: map[string]poller.Destination{}}
+	s := &Stream{address: address}
 	s.options = []kgo.Opt{kgo.SeedBrokers(address.brokers...), kgo.ClientID("rowferry"), kgo.DialTimeout(requestTimeout), kgo.RequestRetries(1), kgo.DisableClientMetrics()}
 	if address.tls != nil {
 		s.options = append(s.options, kgo.DialTLSConfig(address.tls))
@@ -68,11 +67,10 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 	if !validTopic.MatchString(name) {
 		return poller.Destination{}, fmt.Errorf("%q is no name for a Kafka topic: use up to 249 letters, digits, dots, dashes and underscores", name)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if known, ok := s.known[name]; ok {
-		return known, nil
-	}
+	return s.described.Get(name, func() (poller.Destination, error) { return s.describe(ctx, name) })
+}
+
+func (s *Stream) describe(ctx context.Context, name string) (poller.Destination, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	partitions, err := s.partitions(ctx, name)
@@ -90,7 +88,7 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 	}
 	limit := s.batchBytes(ctx, name) - batchFraming
 	java := kgo.StickyKeyPartitioner(nil).ForTopic(name)
-	s.known[name] = poller.Destination{
+	return poller.Destination{
 		Name: name, Lanes: partitions, MaxMessageBytes: limit, MaxBatchBytes: min(limit, defaultBatchBytes), MaxBatchMessages: 10_000,
 		Size: func(m *poller.Message) int {
 			return len(m.Key) + len(m.Value) + attributes.Size(m, headerFraming) + recordFraming
@@ -102,8 +100,7 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 			}
 			return java.Partition(&kgo.Record{Key: m.RowKey()}, partitions)
 		},
-	}
-	return s.known[name], nil
+	}, nil
 }
 
 // Probe implements poller.Prober. A topic that Destination would create counts as being there.
@@ -121,42 +118,31 @@ func (s *Stream) Probe(ctx context.Context, topic string) (poller.Destination, e
 	return poller.Destination{Name: name, Lanes: partitions}, nil
 }
 
+// uncached makes kadm ask the brokers. Its cache may lack a new topic or partition, which a reading would then pass over.
+func uncached(ctx context.Context) context.Context { return kadm.WithAuthorizedOps(ctx) }
+
 func (s *Stream) partitions(ctx context.Context, name string) (int, error) {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
-	response, err := request.RequestWith(ctx, s.client)
-	if err != nil {
-		return 0, err
-	}
-	for _, topic := range response.Topics {
-		if len(topic.Partitions) > 0 || topic.ErrorCode != 0 {
-			return len(topic.Partitions), kerr.ErrorForCode(topic.ErrorCode)
-		}
+	topics, err := kadm.NewClient(s.client).ListTopics(uncached(ctx), name)
+	if topic := topics[name]; err != nil || topic.Err != nil || len(topic.Partitions) > 0 {
+		return len(topic.Partitions), cmp.Or(err, topic.Err)
 	}
 	return 0, kerr.LeaderNotAvailable
 }
 
 func (s *Stream) create(ctx context.Context, name string) error {
-	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: int32(s.address.partitions), ReplicationFactor: int16(s.address.replicas)}}
-	response, err := request.RequestWith(ctx, s.client)
-	if err == nil && len(response.Topics) > 0 && response.Topics[0].ErrorCode != kerr.TopicAlreadyExists.Code {
-		return kerr.ErrorForCode(response.Topics[0].ErrorCode)
+	_, err := kadm.NewClient(s.client).CreateTopic(ctx, int32(s.address.partitions), int16(s.address.replicas), nil, name)
+	if errors.Is(err, kerr.TopicAlreadyExists) {
+		return nil
 	}
 	return err
 }
 
 func (s *Stream) batchBytes(ctx context.Context, name string) int {
-	const setting = "max.message.bytes"
-	request := kmsg.NewPtrDescribeConfigsRequest()
-	request.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{setting}}}
-	if response, err := request.RequestWith(ctx, s.client); err == nil && len(response.Resources) > 0 {
-		for _, config := range response.Resources[0].Configs {
-			if config.Name == setting && config.Value != nil {
-				if limit, err := strconv.Atoi(*config.Value); err == nil && limit > 2*batchFraming {
-					return min(limit, mostBatchBytes)
-				}
-			}
+	described, _ := kadm.NewClient(s.client).DescribeTopicConfigs(ctx, name) // A user may lack the right.
+	topic, _ := described.On(name, nil)
+	for _, config := range topic.Configs {
+		if limit, _ := strconv.Atoi(config.MaybeValue()); config.Key == "max.message.bytes" && limit > 2*batchFraming {
+			return min(limit, mostBatchBytes)
 		}
 	}
 	return defaultBatchBytes

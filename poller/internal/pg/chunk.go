@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
@@ -21,21 +22,18 @@ import (
 // chunkedTable reads one table for a snapshot worker. It is a snapshot.Table.
 type chunkedTable struct {
 	*Table
-	source   Snapshots
-	settings *settings.Settings
-	db       *Session
-	database string
-	catalog  *Catalog
+	capture.Pager
+	source Snapshots
+	db     *Session
 
 	// columns are those whose values events show, and then any others of the key. The user may have no right on the rest.
 	columns []selected
 	// places holds where in a change each of the former goes.
 	places []int
 	// key holds indexes of columns. A table without a usable index is read by block.
-	key       []int
-	byBlock   bool
-	hiddenKey string
-	schemas   []string
+	key     []int
+	byBlock bool
+	schemas []string
 	// condition joins the publication's row filter and the request's.
 	condition string
 
@@ -55,40 +53,42 @@ type Snapshots struct {
 	Captured
 	Settings *settings.Settings
 	Connect  Connector
-	Server   Identity
+	Server   capture.Identity
 	// Publication is empty if there is none.
 	Publication string
 }
 
 // describe connects, waits for a replica to reach floor, and finds out how the table is to be read.
 func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, out *poller.Output) (_ *chunkedTable, err error) {
-	t := &chunkedTable{source: s, settings: s.Settings, db: &Session{Connect: s.Connect}}
+	t := &chunkedTable{source: s, db: &Session{Connect: s.Connect}}
 	defer func() {
 		if err != nil {
 			t.Close()
 		}
 	}()
-	if t.database, err = s.Server.AwaitReplay(ctx, t.db, floor, PausePatience); err != nil {
+	database, err := awaitReplay(ctx, s.Server, t.db, floor, PauseTimeout)
+	if err != nil {
 		return nil, err
 	}
 	if err := t.db.LoadCharset(ctx); err != nil {
 		return nil, err
 	}
-	if t.catalog, err = LoadCatalog(ctx, t.db, s.Publication, []string{table.ID}); err != nil {
+	cat, err := LoadCatalog(ctx, t.db, s.Publication, []string{table.ID})
+	if err != nil {
 		return nil, err
 	}
-	if t.Table = t.catalog.Table(table.ID); t.Table == nil {
+	if t.Table = cat.Table(table.ID); t.Table == nil {
 		return nil, fmt.Errorf("the table %s no longer exists", table)
 	}
-	t.encoder = NewEncoder(s.Settings, t.database, out, "")
-	definition := s.DefinePresent(s.Settings, t.catalog, t.Table)
+	t.encoder = NewEncoder(s.Settings, database, out, "")
+	definition := s.definePresent(s.Settings, cat, t.Table)
 	if t.table, err = t.encoder.Compile(definition); err != nil {
 		return nil, err
 	}
 	t.change = envelope.Change{Op: envelope.Read, After: make([]envelope.Value, len(definition.Columns))}
 	for place, column := range definition.Columns {
 		if t.table.Reads(place) {
-			t.include(selected{column.Name, column.Number, t.catalog.BaseType(t.Columns[column.Number-1].TypeID)})
+			t.include(selected{column.Name, column.Number, cat.Base(t.Columns[column.Number-1].ColumnType).TypeID})
 			t.places = append(t.places, place)
 		}
 	}
@@ -101,10 +101,10 @@ func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, o
 	var names []string
 	for _, number := range index.Columns {
 		column := t.Columns[number-1]
-		t.key = append(t.key, t.include(selected{column.Name, number, t.catalog.BaseType(column.TypeID)}))
+		t.key = append(t.key, t.include(selected{column.Name, number, cat.Base(column.ColumnType).TypeID}))
 		names = append(names, column.Name)
 	}
-	t.hiddenKey = t.encoder.FirstHidden(t.table, &definition, names)
+	t.Hidden = t.encoder.FirstHidden(t.table, &definition, names)
 	return t, nil
 }
 
@@ -151,7 +151,10 @@ func (s Snapshots) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, 
 		t.Close()
 		return nil, err
 	}
-	t.change.Position = []byte(job.Position)
+	t.change.Position, t.Scan, t.CheckOrder = []byte(job.Position), t.scan, t.checkOrder
+	if t.byBlock || t.condition != "" {
+		t.Boundary = t.boundary
+	}
 	return t, nil
 }
 
@@ -170,7 +173,7 @@ func (s Snapshots) Check(ctx context.Context, table state.Table, where string) e
 		Query(fmt.Sprintf("SELECT FROM %s WHERE (%s\n) LIMIT 0", t.From(), where)),
 		Query(fmt.Sprintf("SELECT ARRAY[%s\n] FROM %s LIMIT 0", where, t.From())))
 	if refusal := (*pgconn.PgError)(nil); errors.As(err, &refusal) {
-		return settings.Errorf("the condition is not a valid one for %s: %s. Write what would follow WHERE, such as id > 100", table, refusal.Message)
+		return capture.InvalidCondition(table, refusal.Message+".")
 	}
 	return err
 }
@@ -192,24 +195,16 @@ func (t *chunkedTable) restrict(ctx context.Context, where string) (err error) {
 // Close implements snapshot.Table.
 func (t *chunkedTable) Close() { t.db.Close() }
 
-// Read implements snapshot.Table.
-func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) (reached []string, err error) {
-	// A condition that few rows meet would make a LIMIT read on without bound, so its chunk's end is found first.
-	bounded := t.byBlock || t.condition != ""
-	chunk, tail := r, " LIMIT "+strconv.Itoa(limit)
-	if bounded {
-		if reached, err = t.boundary(ctx, r, limit); err != nil {
-			return nil, err
-		}
-		if tail = ""; reached != nil {
-			chunk.Through = reached
-		}
+// scan is that of a capture.Pager.
+func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
+	rows := t.within(r)
+	rows.SQL = fmt.Sprintf("SELECT %s FROM %s WHERE %s%s ORDER BY %s", t.selectList(), t.From(), rows.SQL, t.condition, t.keyList(""))
+	if t.Boundary == nil {
+		rows.SQL += " LIMIT " + strconv.Itoa(limit)
 	}
-	rows := t.within(chunk)
-	rows.SQL = fmt.Sprintf("SELECT %s FROM %s WHERE %s%s ORDER BY %s%s", t.selectList(), t.From(), rows.SQL, t.condition, t.keyList(""), tail)
 	t.encoder.SetTime(time.Now())
-	key, count := make([][]byte, len(t.key)), 0
-	err = t.run(ctx, func(result *pgconn.ResultReader) error {
+	key := make([][]byte, len(t.key))
+	return t.run(ctx, func(result *pgconn.ResultReader) error {
 		if err := t.checkColumns(result.FieldDescriptions()); err != nil {
 			return err
 		}
@@ -222,16 +217,9 @@ func (t *chunkedTable) Read(ctx context.Context, r state.Range, limit int, publi
 				key[i] = row[column]
 			}
 			published(key)
-			if count++; count == limit && !bounded {
-				reached = Texts(key)
-			}
 		}
 		return nil
 	}, rows)
-	if err == nil && reached == nil {
-		err = t.checkOrder(ctx)
-	}
-	return reached, err
 }
 
 func (t *chunkedTable) publish(ctx context.Context, row [][]byte) error {
@@ -241,30 +229,26 @@ func (t *chunkedTable) publish(ctx context.Context, row [][]byte) error {
 			continue
 		}
 		if t.change.After[place].Kind = envelope.Null; t.Columns[t.columns[i].number-1].NotNull {
-			return ErrChanged
+			return capture.ErrChanged
 		}
 	}
 	return t.encoder.Publish(ctx, t.table, &t.change)
 }
-
-// ErrChanged says that a schema change overtook a query.
-var ErrChanged = errors.New("the table's definition changed while it was read")
 
 // checkColumns fails if the query's names no longer mean the columns that were described.
 func (t *chunkedTable) checkColumns(fields []pgconn.FieldDescription) error {
 	for i, field := range fields {
 		want := t.columns[i]
 		if strconv.FormatUint(uint64(field.TableOID), 10) != t.ID || int(int16(field.TableAttributeNumber)) != want.number || field.DataTypeOID != want.typeID {
-			return ErrChanged
+			return capture.ErrChanged
 		}
 		if want.number > 0 && t.Columns[want.number-1].TypeID == want.typeID && t.Columns[want.number-1].Modifier != field.TypeModifier {
-			return ErrChanged
+			return capture.ErrChanged
 		}
 	}
 	return nil
 }
 
-// checkOrder runs at a range's end. A later task would notice the change, but there may be none.
 func (t *chunkedTable) checkOrder(ctx context.Context) error {
 	now, err := LoadCatalog(ctx, t.db, t.source.Publication, []string{t.ID})
 	if err != nil {
@@ -285,7 +269,7 @@ func (t *chunkedTable) limits() Statement {
 		set_config('max_parallel_workers_per_gather', '0', true),
 		set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), nullif($4, '')), true)
 		FROM pg_settings WHERE name = 'statement_timeout'`,
-		Milliseconds(t.settings.SnapshotLockTimeout), Milliseconds(t.settings.SnapshotStatementTimeout), strconv.FormatBool(t.byBlock),
+		Milliseconds(t.source.Settings.SnapshotLockTimeout), Milliseconds(t.source.Settings.SnapshotStatementTimeout), strconv.FormatBool(t.byBlock),
 		strings.Join(slices.DeleteFunc(slices.Clone(t.schemas), func(schema string) bool { return schema == "pg_catalog" }), ", "))
 }
 
@@ -308,7 +292,7 @@ func (t *chunkedTable) run(ctx context.Context, visit func(*pgconn.ResultReader)
 func (t *chunkedTable) rows(ctx context.Context, st Statement) (all [][]string, err error) {
 	err = t.run(ctx, func(result *pgconn.ResultReader) error {
 		for result.NextRow() {
-			all = append(all, Texts(t.db.Values(result)))
+			all = append(all, capture.Texts(t.db.Values(result)))
 		}
 		return nil
 	}, st)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -29,15 +30,8 @@ func (l *LSN) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Identity is what an LSN is meaningful in.
-type Identity struct {
-	System     string `json:"system"`
-	Timeline   string `json:"timeline"`
-	DatabaseID string `json:"database_id"`
-}
-
-// PausePatience is how long the log stays paused for changes that are not visible yet.
-const PausePatience = time.Second
+// PauseTimeout is how long the log stays paused for changes that are not visible yet.
+const PauseTimeout = time.Second
 
 // RunningSQL lists the transactions that have written and not ended.
 // One that is being prepared leaves the first view after it has entered the second.
@@ -51,22 +45,23 @@ const InsertedSQL = `SELECT json_build_object('inserted', format('%s/%s', to_hex
 FROM (SELECT at - CASE WHEN at % page IN (24, 40) THEN at % page ELSE 0 END AS place
 	FROM (SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint AS at, current_setting('wal_block_size')::int AS page OFFSET 0) wal) wal`
 
-const replaySQL = `SELECT json_build_object('standby', pg_is_in_recovery(), 'replayed', pg_last_wal_replay_lsn(),
+// ServerSQL gives the database's name and its capture.Identity, which has no timeline on a standby.
+const ServerSQL = `SELECT json_build_object('standby', pg_is_in_recovery(), 'replayed', pg_last_wal_replay_lsn(),
 	'system', (SELECT system_identifier::text FROM pg_control_system()),
 	'database', current_database(), 'database_id', (SELECT oid FROM pg_database WHERE datname = current_database()),
 	'timeline', CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_flush_lsn()), 8) END)`
 
-// AwaitReplay makes sure that db is the captured database, or a replica of it that has
+// awaitReplay makes sure that db is the captured database, or a replica of it that has
 // reached floor. It returns the database's name.
-func (captured Identity) AwaitReplay(ctx context.Context, db *Session, floor LSN, patience time.Duration) (string, error) {
+func awaitReplay(ctx context.Context, captured capture.Identity, db *Session, floor LSN, timeout time.Duration) (string, error) {
 	var server struct {
-		Identity
+		capture.Identity
 		Standby  bool
 		Replayed LSN
 		Database string
 	}
-	err := AwaitCondition(ctx, patience, "the replica in ROWFERRY_SNAPSHOT_SOURCE is behind the log by more than ROWFERRY_SNAPSHOT_WINDOW", func() (bool, error) {
-		if err := db.Read(ctx, &server, Query(replaySQL)); err != nil {
+	err := AwaitCondition(ctx, timeout, "the replica in ROWFERRY_SNAPSHOT_SOURCE is behind the log by more than ROWFERRY_SNAPSHOT_WINDOW", func() (bool, error) {
+		if err := db.Read(ctx, &server, Query(ServerSQL)); err != nil {
 			return false, err
 		}
 		if server.Standby {
@@ -81,13 +76,13 @@ func (captured Identity) AwaitReplay(ctx context.Context, db *Session, floor LSN
 }
 
 // AwaitCondition returns a *snapshot.NotYetError if holds stays false.
-func AwaitCondition(ctx context.Context, patience time.Duration, reason string, holds func() (bool, error)) error {
-	patience = min(patience, TimeLeft(ctx)*3/4)
+func AwaitCondition(ctx context.Context, timeout time.Duration, reason string, holds func() (bool, error)) error {
+	timeout = min(timeout, TimeLeft(ctx)*3/4)
 	for attempt, began := 0, time.Now(); ; attempt++ {
 		if ok, err := holds(); ok || err != nil {
 			return err
 		}
-		if time.Since(began) > patience {
+		if time.Since(began) > timeout {
 			return &snapshot.NotYetError{Reason: reason}
 		}
 		if err := retry.Pause(ctx, min(attempt, 2)); err != nil {
@@ -105,7 +100,7 @@ func TimeLeft(ctx context.Context) time.Duration {
 }
 
 // AwaitReplica lets a window open only once the replica that snapshots read, if there is one, has reached floor.
-func (captured Identity) AwaitReplica(ctx context.Context, s *settings.Settings, connect Connector, floor LSN) error {
+func AwaitReplica(ctx context.Context, captured capture.Identity, s *settings.Settings, connect Connector, floor LSN) error {
 	if s.SnapshotSource == s.Source {
 		return nil
 	}
@@ -114,6 +109,6 @@ func (captured Identity) AwaitReplica(ctx context.Context, s *settings.Settings,
 	// The floor stands still meanwhile, so a replica that lags by less than a window gets there.
 	ctx, cancel := context.WithTimeoutCause(ctx, s.SnapshotWindow+time.Second, errors.New("the replica in ROWFERRY_SNAPSHOT_SOURCE did not answer"))
 	defer cancel()
-	_, err := captured.AwaitReplay(ctx, replica, floor, s.SnapshotWindow)
+	_, err := awaitReplay(ctx, captured, replica, floor, s.SnapshotWindow)
 	return err
 }

@@ -1,3 +1,5 @@
+// Package pg is what the two sources on Postgres share: connections, the catalog, the
+// description of tables to the encoder, and the reading of snapshot chunks.
 package pg
 
 import (
@@ -19,6 +21,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -37,6 +40,11 @@ const (
 // The SQL states that change what a caller does.
 const (
 	InsufficientPrivilege = "42501"
+	ReadOnlyTransaction   = "25006"
+	UndefinedSchema       = "3F000"
+	UndefinedTable        = "42P01"
+	UndefinedColumn       = "42703"
+	UndefinedFunction     = "42883"
 	UndefinedObject       = "42704"
 	ObjectInUse           = "55006"
 	LockNotAvailable      = "55P03"
@@ -48,7 +56,7 @@ const (
 // Connector returns a new configuration for each connection, so that a token can be fresh.
 type Connector func(ctx context.Context) (*pgconn.Config, error)
 
-// Connectors are the ways into the database.
+// Connectors make the connections.
 type Connectors struct {
 	// Reader reads the log. Admin sets it up. Snapshot reads tables, perhaps on a replica.
 	Reader, Admin, Snapshot Connector
@@ -145,7 +153,7 @@ func (s *Session) Open(ctx context.Context) error {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, readBytes), w)
 	}
 	if s.Conn, err = pgconn.ConnectConfig(ctx, config); err != nil {
-		return interruption(ctx, fmt.Errorf("cannot connect to the database; check its URL, and that it can be reached from here: %w", err))
+		return capture.Interruption(ctx, fmt.Errorf("cannot connect to the database; check its URL, and that it can be reached from here: %w", err))
 	}
 	s.Charset = charsetNamed(s.Conn.ParameterStatus("server_encoding"))
 	version := s.Conn.ParameterStatus("server_version")
@@ -200,7 +208,7 @@ func (s *Session) Run(ctx context.Context, visit func(index int, rows *pgconn.Re
 	} else if err != nil && s.Conn.Exec(ctx, "ROLLBACK").Close() != nil {
 		s.Close()
 	}
-	return interruption(ctx, err)
+	return capture.Interruption(ctx, err)
 }
 
 // Values returns the present row of a result of Run, in UTF-8.
@@ -277,17 +285,6 @@ func (s *Session) Close() {
 	s.Conn = nil
 }
 
-// interruption replaces an error that the end of ctx provoked with the reason for that end.
-func interruption(ctx context.Context, err error) error {
-	if deadline, ok := ctx.Deadline(); err != nil && ok && !time.Now().Before(deadline) {
-		<-ctx.Done() // A socket may notice the deadline a moment before the context does.
-	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
 // HasState reports whether the server answered with one of these SQL states.
 func HasState(err error, codes ...string) bool {
 	var failure *pgconn.PgError
@@ -301,15 +298,6 @@ func WithoutValues(err error) error {
 		return fmt.Errorf("the database met a value that it could not handle (SQLSTATE %s); its own log has the details", failure.Code)
 	}
 	return err
-}
-
-// Texts copies the values of a row.
-func Texts(values [][]byte) []string {
-	all := make([]string, len(values))
-	for i, value := range values {
-		all[i] = string(value)
-	}
-	return all
 }
 
 // Milliseconds is a duration as the server's settings take it.

@@ -33,13 +33,16 @@ const (
 	deletesNote = "deletes"
 	// inheritsNote is set before the first row with an Inherited is written.
 	inheritsNote = "inherits"
-	// ReadNote is the highest position of a snapshot's row, and SweptNote the first of the last snapshot that was swept.
-	ReadNote, SweptNote = "read", "swept"
+	// ReadNote is the highest position of a snapshot's row.
+	ReadNote = "read"
+	// SweptNote is the first position of the last snapshot that was swept.
+	SweptNote = "swept"
 	// MissedNote says that a snapshot was requested in place of one that never arrived.
 	MissedNote = "missed"
-	// conflictNote is the position of a change that could not be followed. It becomes
-	// StartNote, below which events are passed over, once the table has been put aside.
-	conflictNote, StartNote = "conflict", "start"
+	// conflictNote is the position of a change that could not be followed.
+	conflictNote = "conflict"
+	// StartNote is what that becomes once the table has been put aside. Events below it are passed over.
+	StartNote = "start"
 )
 
 const historySuffix = "__history"
@@ -307,18 +310,24 @@ func (c *Catalog) ensure(ctx context.Context, t *Target) error {
 	if err != nil || t.history == nil {
 		return err
 	}
-	exists, ours, err := c.engine.Look(ctx, t.history.Name)
-	if err != nil {
-		return err
-	}
-	notes, err := c.engine.Notes(ctx, t.history.Name)
-	if err == nil && exists && (!ours || notes[ownerNote] != "") {
+	exists, isHistory, err := c.findHistory(ctx, t.history.Name)
+	if err == nil && exists && !isHistory {
 		err = warehouse.Stopf("the warehouse already has a table %s that is not the history of %s: rename it", t.history.Name, t.Source)
 	}
 	if err != nil {
 		return err
 	}
 	return c.engine.Ensure(ctx, t.history)
+}
+
+// findHistory tells a history from the table for one of the source's that has this name, which has an owner.
+func (c *Catalog) findHistory(ctx context.Context, name settings.TableName) (exists, isHistory bool, _ error) {
+	exists, ours, err := c.engine.Look(ctx, name)
+	if err != nil || !ours {
+		return exists, false, err
+	}
+	notes, err := c.engine.Notes(ctx, name)
+	return true, notes[ownerNote] == "", err
 }
 
 // Note saves one if it is higher than what the table has.

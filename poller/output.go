@@ -20,7 +20,7 @@ type Sink interface {
 // ShapeSaver returns an Output's SaveShape for the pipeline of this name.
 func ShapeSaver(store Store, pipeline string) func(context.Context, string, []byte) error {
 	return func(ctx context.Context, fingerprint string, shape []byte) error {
-		return Swap(ctx, store, events.ShapeKey(pipeline, fingerprint), func(stored []byte) ([]byte, error) {
+		return swap(ctx, store, events.ShapeKey(pipeline, fingerprint), func(stored []byte) ([]byte, error) {
 			if stored != nil {
 				return stored, nil
 			}

@@ -2,7 +2,9 @@ package poller
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/rowferry/rowferry/shared/retry"
@@ -39,9 +41,36 @@ var (
 	ErrConflict = errors.New("the item in the state store has changed")
 )
 
-// Swap replaces the value of any other item by what change makes of it, which is nil if
-// the item is absent. A reply may be lost, so change must leave its own result as it is.
-func Swap(ctx context.Context, store Store, key string, change func(value []byte) ([]byte, error)) error {
+// Load reads any other item than the state. It leaves into as it is if there is none.
+func Load(ctx context.Context, store Store, key string, into any) error {
+	item, err := store.Get(ctx, key)
+	if err == nil {
+		err = json.Unmarshal(item.Value, into)
+	}
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return fmt.Errorf("reading %s in the state store: %w", key, err)
+	}
+	return nil
+}
+
+// Swap changes such an item, which is the zero value if it is absent, and writes it if that made a
+// difference. A reply may be lost, so change must leave its own result as it is.
+func Swap[T any](ctx context.Context, store Store, key string, change func(*T) error) error {
+	return swap(ctx, store, key, func(stored []byte) ([]byte, error) {
+		var value T
+		if err := json.Unmarshal(stored, &value); stored != nil && err != nil {
+			return nil, fmt.Errorf("reading %s in the state store: %w", key, err)
+		}
+		before, _ := json.Marshal(value)
+		err := change(&value)
+		if after, _ := json.Marshal(value); !slices.Equal(before, after) {
+			return after, err
+		}
+		return stored, err
+	})
+}
+
+func swap(ctx context.Context, store Store, key string, change func(value []byte) ([]byte, error)) error {
 	for attempt := 0; ; attempt++ {
 		item, err := store.Get(ctx, key)
 		if err != nil && !errors.Is(err, ErrNotFound) {

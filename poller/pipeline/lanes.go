@@ -2,9 +2,8 @@ package pipeline
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
+	"maps"
 	"sync"
 
 	"github.com/rowferry/rowferry/poller"
@@ -33,17 +32,6 @@ func UnpinLanes(ctx context.Context, store poller.Store, pipeline string) error 
 	return err
 }
 
-func pinnedLanes(ctx context.Context, store poller.Store, pipeline string) (pinned map[string]int, _ error) {
-	item, err := store.Get(ctx, state.LanesKey(pipeline))
-	if err == nil {
-		err = json.Unmarshal(item.Value, &pinned)
-	}
-	if err != nil && !errors.Is(err, poller.ErrNotFound) {
-		return nil, fmt.Errorf("reading %s in the state store: %w", state.LanesKey(pipeline), err)
-	}
-	return pinned, nil
-}
-
 // probe looks a topic's destination up, and neither pins nor makes it.
 func (p *Pipeline) probe(ctx context.Context, topic string) (poller.Destination, error) {
 	stream := p.Stream
@@ -68,18 +56,14 @@ func (s *pinnedStream) Destination(ctx context.Context, topic string) (poller.De
 		return d, err
 	}
 	var pinned map[string]int
-	err = poller.Swap(ctx, s.store, s.key, func(stored []byte) ([]byte, error) {
-		pinned = map[string]int{}
-		if stored != nil {
-			if err := json.Unmarshal(stored, &pinned); err != nil {
-				return nil, fmt.Errorf("reading %s in the state store: %w", s.key, err)
-			}
+	err = poller.Swap(ctx, s.store, s.key, func(stored *map[string]int) error {
+		if before, ok := (*stored)[d.Name]; ok && before != d.Lanes {
+			return repartitionedError(d, before)
 		}
-		if before, ok := pinned[d.Name]; ok && before != d.Lanes {
-			return nil, repartitionedError(d, before)
-		}
-		pinned[d.Name] = d.Lanes
-		return json.Marshal(pinned)
+		pinned = map[string]int{d.Name: d.Lanes}
+		maps.Copy(pinned, *stored)
+		*stored = pinned
+		return nil
 	})
 	if err == nil {
 		s.known = pinned

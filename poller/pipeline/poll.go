@@ -1,3 +1,5 @@
+// Package pipeline is rowferry's loop and its commands: take the lease, read, publish, checkpoint,
+// release the source's log, and stop in time. It knows no database and no cloud.
 package pipeline
 
 import (
@@ -5,12 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
+	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -135,4 +139,18 @@ func (r *Run) resume(ctx context.Context) error {
 		return fmt.Errorf("%w: the state store has no %q, and the source has no log of it. Run `rowferry setup`, or check ROWFERRY_NAME and ROWFERRY_STATE. If the state was lost, `rowferry recover` goes on from now", poller.ErrNotSetUp, r.pipeline.Settings.Name)
 	}
 	return err
+}
+
+// Pipeline is one source, stream and store. It serves one invocation at a time.
+type Pipeline struct {
+	Settings *settings.Settings
+	Log      *slog.Logger
+	Source   poller.Source
+	Stream   poller.Stream
+	Store    poller.Store
+	// Overflow is nil if an event that is too large for the stream fails the run.
+	Overflow  poller.Overflow
+	Snapshots *snapshot.Coordinator
+	// SettingsErr says that a secret among the settings could not be fetched. No change is then read.
+	SettingsErr error
 }

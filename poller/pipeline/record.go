@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -102,19 +101,13 @@ func protect(s *state.State, table state.Table, cipher state.Cipher, hidden []st
 func (r *Run) hideFinishedConditions(ctx context.Context, current *state.State, hidden []string) error {
 	for i := 0; i < len(current.Tables) && len(hidden) > 0; i++ {
 		table := current.Tables[i]
-		err := poller.Swap(ctx, r.pipeline.Store, events.SnapshotsKey(r.pipeline.Settings.Name, table.Schema, table.Name), func(stored []byte) ([]byte, error) {
-			var records []events.Snapshot
-			_ = json.Unmarshal(stored, &records) // There may be none.
-			changed := false
-			for i, record := range records {
+		err := poller.Swap(ctx, r.pipeline.Store, events.SnapshotsKey(r.pipeline.Settings.Name, table.Schema, table.Name), func(records *[]events.Snapshot) error {
+			for i, record := range *records {
 				if state.Mentions(record.Where, hidden) {
-					records[i].Where, changed = state.HiddenCondition, true
+					(*records)[i].Where = state.HiddenCondition
 				}
 			}
-			if !changed {
-				return stored, nil
-			}
-			return json.Marshal(records)
+			return nil
 		})
 		if err != nil {
 			return fmt.Errorf("hiding the conditions of the finished snapshots of %s: %w", table, err)

@@ -30,8 +30,8 @@ func (r *Run) upgrade(ctx context.Context, repartitioned bool) error {
 
 // checkDestinations compares the stream with what format 1 knows: the names of those destinations that have lanes.
 func (p *Pipeline) checkDestinations(ctx context.Context, current *state.State, topics []string, repartitioned bool) error {
-	pins, err := pinnedLanes(ctx, p.Store, p.Settings.Name)
-	if err != nil {
+	var pins map[string]int
+	if err := poller.Load(ctx, p.Store, state.LanesKey(p.Settings.Name), &pins); err != nil {
 		return err
 	}
 	if !p.usedStream(current, len(pins) > 0) {

@@ -3,7 +3,6 @@ package snapshot
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -23,13 +22,12 @@ func claimKey(pipeline string, slot int) string { return fmt.Sprintf("%s/claims/
 
 func claim(ctx context.Context, store poller.Store, pipeline string, t task) error {
 	mine := taskClaim{Window: t.Position, Task: t.Number, Worker: rand.Text()[:12]}
-	return poller.Swap(ctx, store, claimKey(pipeline, t.Slot), func(stored []byte) ([]byte, error) {
-		var last taskClaim
-		_ = json.Unmarshal(stored, &last) // An absent claim is an old one.
-		if last != mine && (last.Window > mine.Window || last.Window == mine.Window && last.Task >= mine.Task) {
-			return nil, errors.New("a worker was started twice")
+	return poller.Swap(ctx, store, claimKey(pipeline, t.Slot), func(last *taskClaim) error {
+		if *last != mine && (last.Window > mine.Window || last.Window == mine.Window && last.Task >= mine.Task) {
+			return errors.New("a worker was started twice")
 		}
-		return json.Marshal(mine)
+		*last = mine
+		return nil
 	})
 }
 

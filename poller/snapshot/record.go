@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -21,14 +20,8 @@ func record(ctx context.Context, store poller.Store, pipeline string, table stat
 		ID: s.Request, Schema: table.Schema, Table: table.Name, Where: s.Where, Rows: s.Rows,
 		FirstPosition: events.Position(s.FirstPosition), LastPosition: events.Position(lastPosition), FinishedAt: time.Now().UTC(),
 	}
-	err := poller.Swap(ctx, store, events.SnapshotsKey(pipeline, table.Schema, table.Name), func(stored []byte) ([]byte, error) {
-		var records []events.Snapshot
-		if stored != nil {
-			if err := json.Unmarshal(stored, &records); err != nil {
-				return nil, err
-			}
-		}
-		records = append(slices.DeleteFunc(records, func(r events.Snapshot) bool { return r.ID == finished.ID }), finished)
+	err := poller.Swap(ctx, store, events.SnapshotsKey(pipeline, table.Schema, table.Name), func(stored *[]events.Snapshot) error {
+		records := append(slices.DeleteFunc(*stored, func(r events.Snapshot) bool { return r.ID == finished.ID }), finished)
 		if len(records) > keptRecords {
 			// The oldest goes, unless it is the only whole one.
 			oldest := 0
@@ -37,7 +30,8 @@ func record(ctx context.Context, store poller.Store, pipeline string, table stat
 			}
 			records = slices.Delete(records, oldest, oldest+1)
 		}
-		return json.Marshal(records)
+		*stored = records
+		return nil
 	})
 	if err != nil {
 		return fmt.Errorf("recording the finished snapshot of %s: %w", table, err)

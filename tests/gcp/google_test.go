@@ -42,7 +42,7 @@ func TestGoogle(t *testing.T) {
 		// On a busy machine, the emulator's first calls take longer than the store waits.
 		cold := openStore(t, rand.Text())
 		harness.Eventually(t, "the emulator is warm", func() bool {
-			return poller.Swap(t.Context(), cold, "warm", func([]byte) ([]byte, error) { return []byte("{}"), nil }) == nil
+			return poller.Swap(t.Context(), cold, "warm", func(n *int) error { *n++; return nil }) == nil
 		})
 		conformance.RunStore(t, func(t *testing.T) conformance.StoreHarness {
 			collection, toLose := rand.Text(), new(atomic.Int64)

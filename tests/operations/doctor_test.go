@@ -177,7 +177,7 @@ func TestDoctorCuresTheStreamAndTheStore(t *testing.T) {
 	testbed.Must(t, err)
 	t.Cleanup(cluster.Close)
 	p.Change("STREAM=kafka://" + cluster.ListenAddrs()[0] + "/events")
-	testbed.Must(t, poller.Swap(t.Context(), p.Store, p.Name+"/lanes", func([]byte) ([]byte, error) { return []byte(`{"events":2}`), nil }))
+	testbed.Must(t, poller.Swap(t.Context(), p.Store, p.Name+"/lanes", func(pins *map[string]int) error { *pins = map[string]int{"events": 2}; return nil }))
 	cure(p, db, "stream-repartitioned", fault, nil)
 }
 

@@ -243,7 +243,7 @@ func asReleased(p *harness.Pipeline) {
 		for i := range shape.Columns {
 			shape.Columns[i].Hash = ""
 		}
-		testbed.Must(p.T, poller.Swap(p.T.Context(), p.Store, events.ShapeKey(p.Name, shape.Fingerprint()), func([]byte) ([]byte, error) { return json.Marshal(shape) }))
+		testbed.Must(p.T, poller.Swap(p.T.Context(), p.Store, events.ShapeKey(p.Name, shape.Fingerprint()), func(stored *any) error { *stored = shape; return nil }))
 		text = strings.ReplaceAll(text, record.Event.Source.SchemaVersion, shape.Fingerprint())
 	}
 	testbed.Must(p.T, os.WriteFile(p.StreamFile(), []byte(text), 0o600))

@@ -2,7 +2,6 @@ package warehouse
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -114,7 +113,7 @@ func play(t *testing.T, m *mart, seed uint64) {
 		testbed.Must(t, errors.Join(s.WarehouseSoftDeleteTables.Decode("*"), s.WarehouseHistoryTables.Decode("*")))
 	}
 	put := func(key string, value any) {
-		testbed.Must(t, poller.Swap(t.Context(), store, key, func([]byte) ([]byte, error) { return json.Marshal(value) }))
+		testbed.Must(t, poller.Swap(t.Context(), store, key, func(stored *any) error { *stored = value; return nil }))
 	}
 	put("p", map[string]any{"format": 1, "tables": []any{map[string]string{"id": "1", "schema": "public", "name": h.table}}})
 	for fingerprint, shape := range h.shapes {

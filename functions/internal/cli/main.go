@@ -4,8 +4,11 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -103,4 +106,27 @@ func (a *app) conclude(result pipeline.Result, err error) error {
 		a.report(result)
 	}
 	return err
+}
+
+// Admin runs a command for the admin function, and returns what it would print. It takes no setting.
+func Admin(ctx context.Context, h *host.Host, name string, args []string) (answer any, _ error) {
+	a := &app{host: h, inFunction: true, report: func(result any) { answer = result }}
+	commands := append(a.shortCommands(), a.operatingCommands()...)
+	var names []string
+	for _, command := range commands {
+		names = append(names, command.Name())
+	}
+	if !slices.Contains(names, name) {
+		return nil, settings.Errorf("the admin function's command must be one of: %s", strings.Join(names, ", "))
+	}
+	var help strings.Builder
+	root := a.root(commands...)
+	root.SetOut(&help)
+	root.SetErr(io.Discard)
+	root.SetArgs(append([]string{name}, args...))
+	err := root.ExecuteContext(ctx)
+	if help.Len() > 0 {
+		answer = map[string]string{"help": help.String()}
+	}
+	return answer, err
 }

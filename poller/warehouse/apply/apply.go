@@ -234,6 +234,6 @@ func (s *session) lost(shard string) error {
 }
 
 func (s *session) destinations(ctx context.Context) (lanes map[string]int, err error) {
-	err = merge.Load(ctx, s.Store, state.LanesKey(s.Settings.Name), &lanes)
+	err = poller.Load(ctx, s.Store, state.LanesKey(s.Settings.Name), &lanes)
 	return lanes, err
 }

@@ -217,16 +217,11 @@ func (p *Pipeline) State() (state map[string]any) {
 // EditState changes the pipeline's item in the store.
 func (p *Pipeline) EditState(edit func(state map[string]any)) {
 	p.T.Helper()
-	testbed.Must(p.T, poller.Swap(p.T.Context(), p.Store, p.Name, func(value []byte) ([]byte, error) {
-		var state map[string]any
-		if value == nil {
-			return nil, nil
+	testbed.Must(p.T, poller.Swap(p.T.Context(), p.Store, p.Name, func(state *map[string]any) error {
+		if *state != nil {
+			edit(*state)
 		}
-		if err := json.Unmarshal(value, &state); err != nil {
-			return nil, err
-		}
-		edit(state)
-		return json.Marshal(state)
+		return nil
 	}))
 }
 

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/twmb/franz-go/pkg/sasl"
+	msk "github.com/twmb/franz-go/pkg/sasl/aws"
 
 	"github.com/rowferry/rowferry/functions/internal/host"
 	"github.com/rowferry/rowferry/infra/auth/rds"
@@ -66,4 +68,16 @@ func open[T any](adapter func(aws.Config, string) T) host.Opener[T] {
 		}
 		return adapter(cfg, strings.TrimSuffix(target, "/")), nil
 	}
+}
+
+// MSK signs in to Amazon's Kafka with the process's AWS credentials.
+func MSK() sasl.Mechanism {
+	return msk.ManagedStreamingIAM(func(ctx context.Context) (msk.Auth, error) {
+		cfg, err := load()
+		if err != nil {
+			return msk.Auth{}, err
+		}
+		credentials, err := cfg.Credentials.Retrieve(ctx)
+		return msk.Auth{AccessKey: credentials.AccessKeyID, SecretKey: credentials.SecretAccessKey, SessionToken: credentials.SessionToken}, err
+	})
 }

@@ -347,3 +347,10 @@ func (c *Catalog) Purge(ctx context.Context, t *Target, floor string) error {
 	t.Floor = t.Notes[warehouse.FloorNote]
 	return c.engine.Purge(ctx, &t.Table)
 }
+
+// Writable copies an adapter's map, which may be nil or its own.
+func Writable(pairs map[string]string) map[string]string {
+	own := make(map[string]string, len(pairs))
+	maps.Copy(own, pairs)
+	return own
+}

@@ -8,9 +8,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // checkShapeChanges sees to the changes of shape after which rows may differ from the source's, though no event says so.
@@ -118,4 +121,10 @@ func (t *Target) wasExcluded(f *field) bool {
 func keepsValues(older, newer warehouse.Type) bool {
 	wider, _ := warehouse.Widen(older, newer)
 	return older == newer || wider == newer && newer.Kind.Within(warehouse.Int16, warehouse.Decimal)
+}
+
+// LoadSnapshots returns the records of a table's finished snapshots.
+func LoadSnapshots(ctx context.Context, store poller.Store, pipeline string, table settings.TableName) (records []events.Snapshot, err error) {
+	err = poller.Load(ctx, store, events.SnapshotsKey(pipeline, table.Schema, table.Name), &records)
+	return records, err
 }

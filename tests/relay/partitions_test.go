@@ -66,7 +66,7 @@ func TestANewPartitionWithoutAnIdentityTakesTheApplicationsWrites(t *testing.T) 
 func TestAPublishedPartitionThatLosesItsIdentityIsWarnedOf(t *testing.T) {
 	p, db := partitioned(t)
 	db.Exec(t, thirdPartition+"ALTER TABLE log_2 REPLICA IDENTITY NOTHING; INSERT INTO log VALUES (1, 'a')")
-	if o := p.Must("poll"); !o.Warns("public.log_2 has no replica identity, so Postgres refuses") {
+	if o := p.Must("poll"); !o.Warns("public.log_2 has no replica identity, so Postgres refuses") || !o.Warns("put public.log in ROWFERRY_TABLES_EXCLUDE") {
 		t.Fatal(o.Warnings)
 	}
 }
@@ -176,7 +176,7 @@ func TestAParentThatGainsAKeyIsPublishedWhole(t *testing.T) {
 func TestExcludingAParentEndsItsCapture(t *testing.T) {
 	p, db := partitioned(t)
 	db.Exec(t, oneTable+";"+thirdPartition)
-	if o := p.Set("TABLES_EXCLUDE=public.log_3").Must("setup"); !o.Warns("put public.log in ROWFERRY_TABLES_EXCLUDE") || !o.Warns("cannot leave out") {
+	if o := p.Set("TABLES_EXCLUDE=public.log_3").Must("setup"); o.Warns("refuses the application's UPDATE") || !o.Warns("cannot leave out") {
 		t.Error(o.Warnings)
 	}
 	p.Set("TABLES_EXCLUDE=public.log").Must("setup")

@@ -49,6 +49,8 @@ func Parse(setting, text string) (*Config, error) {
 	return &Config{Config: config}, nil
 }
 
+// optionsOf does what msdsn.Parse lacks: JDBC, braces and single quotes. That would also drop a URL's
+// malformed options without a word, and take part of a badly encoded password for the host.
 func optionsOf(text string) (map[string]string, error) {
 	options := map[string]string{}
 	set := func(name, value string) {

@@ -1,6 +1,8 @@
 package events
 
-import "encoding/json"
+import (
+	"encoding/json"
+)
 
 // Op is the kind of a change.
 type Op string
@@ -67,4 +69,14 @@ type Transaction struct {
 	// TotalOrder counts the transaction's events from 1, and DataCollectionOrder those of this table.
 	TotalOrder          int64 `json:"total_order"`
 	DataCollectionOrder int64 `json:"data_collection_order"`
+}
+
+// Record is one message of a stream. Its JSON form is a line of the file stream.
+type Record struct {
+	Topic string `json:"topic"`
+	// Key is null for a table without a key, and where the stream does not carry it.
+	Key json.RawMessage `json:"key"`
+	// Value is null for a tombstone.
+	Value   json.RawMessage   `json:"value"`
+	Headers map[string]string `json:"headers,omitempty"`
 }

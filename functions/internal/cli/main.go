@@ -36,6 +36,8 @@ type app struct {
 	// inFunction says that the result is a function's answer: JSON, and given once.
 	inFunction bool
 	monitor    Monitor
+	// progress is nil unless a terminal shows it, so no cloud's binary links the bar.
+	progress func(context.Context, *invocation.Invocation) (stop func())
 	// started is false while cobra is still reading the arguments.
 	started bool
 }
@@ -47,6 +49,9 @@ func Main(h *host.Host, monitor Monitor, args []string) int {
 	context.AfterFunc(ctx, stop) // A second signal kills.
 
 	a := &app{host: h, report: printResult, monitor: monitor}
+	if isTerminal(os.Stderr) {
+		a.progress = showProgress
+	}
 	root := a.root(append(a.shortCommands(), a.runCommand(), a.tailCommand(), a.applyCommand(), a.verifyCommand(), settingsHelp())...)
 	root.AddCommand(a.operatingCommands()...)
 	root.AddCommand(a.importCommand())

@@ -36,8 +36,8 @@ polls finish it. If another run holds the lease, that run does the work.`,
 					request.Action = action
 				}
 			}
-			if isTerminal(os.Stderr) {
-				defer showProgress(ctx, in)()
+			if a.progress != nil {
+				defer a.progress(ctx, in)()
 			}
 			return a.conclude(in.Snapshot(ctx, request, wait))
 		}),

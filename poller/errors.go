@@ -29,7 +29,7 @@ func (e *GapError) Error() string {
 func (e *GapError) Finding() Finding {
 	return Finding{
 		Check: "gap", Fault: true, Problem: "changes may be missing: " + e.Reason,
-		Cure: "Go on from now with new snapshots, or add --no-snapshot to accept the loss.", Commands: []string{"rowferry recover"},
+		Fix: "Go on from now with new snapshots, or add --no-snapshot to accept the loss.", Commands: []string{"rowferry recover"},
 	}
 }
 

@@ -41,8 +41,8 @@ type Finding struct {
 	// Fault means that the pipeline cannot work, or loses or harms something. Otherwise it is advice.
 	Fault   bool   `json:"fault"`
 	Problem string `json:"problem"`
-	// Cure says what to do. Where there is SQL or a command for it, they follow, to be run in this order.
-	Cure     string   `json:"cure"`
+	// Fix says what to do. Where there is SQL or a command for it, they follow, to be run in this order.
+	Fix      string   `json:"cure"`
 	SQL      []string `json:"sql,omitempty"`
 	Commands []string `json:"commands,omitempty"`
 }

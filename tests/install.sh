@@ -40,7 +40,7 @@ servable() {
 	done
 }
 
-# provide NAME INSTALLER... tries each installer until find_NAME succeeds. $advice replaces the usual cure.
+# provide NAME INSTALLER... tries each installer until find_NAME succeeds. $advice replaces the usual fix.
 provide() {
 	local name=$1 installer
 	shift

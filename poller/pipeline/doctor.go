@@ -22,13 +22,13 @@ type Diagnosis struct {
 func (p *Pipeline) Doctor(ctx context.Context) Diagnosis {
 	findings := []poller.Finding{}
 	for _, warning := range p.Settings.Warnings {
-		findings = append(findings, poller.Finding{Check: "unknown-setting", Problem: warning, Cure: "Correct the variable's name, or unset it."})
+		findings = append(findings, poller.Finding{Check: "unknown-setting", Problem: warning, Fix: "Correct the variable's name, or unset it."})
 	}
 	storeCtx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	current, err := statestore.New(p.Store, p.Settings.Name).Load(storeCtx)
 	if err != nil {
-		findings = append(findings, poller.Finding{Check: "store-unreadable", Fault: true, Problem: err.Error(), Cure: "Check ROWFERRY_STATE, that the store exists, and the right to read it."})
+		findings = append(findings, poller.Finding{Check: "store-unreadable", Fault: true, Problem: err.Error(), Fix: "Check ROWFERRY_STATE, that the store exists, and the right to read it."})
 	}
 	ofSource, answered := p.diagnoseSource(ctx, &current)
 	sound := answered && !slices.ContainsFunc(ofSource, func(f poller.Finding) bool { return f.Fault })
@@ -57,18 +57,18 @@ func (p *Pipeline) diagnoseSource(ctx context.Context, current *state.State) (fi
 	if err != nil {
 		return append(findings, poller.Finding{
 			Check: "source-unreachable", Fault: true, Problem: err.Error(),
-			Cure: "Check ROWFERRY_SOURCE and ROWFERRY_ADMIN_SOURCE. If the database is in a private network, send doctor to the admin function.",
+			Fix: "Check ROWFERRY_SOURCE and ROWFERRY_ADMIN_SOURCE. If the database is in a private network, send doctor to the admin function.",
 		}), false
 	}
 	const whose = "Check that ROWFERRY_SOURCE, ROWFERRY_STATE and the other settings are all of one pipeline."
 	if owner := backlog.Owner; !current.Blank() && owner.Exists && markedByAnother(owner, current) {
-		findings = append(findings, poller.Finding{Check: "foreign-log", Fault: true, Problem: foreignLog, Cure: whose})
+		findings = append(findings, poller.Finding{Check: "foreign-log", Fault: true, Problem: foreignLog, Fix: whose})
 	} else if err := checkDigest(owner, p.Settings, true); current.Blank() && err != nil {
-		findings = append(findings, poller.Finding{Check: "foreign-log", Fault: true, Problem: err.Error(), Cure: whose})
+		findings = append(findings, poller.Finding{Check: "foreign-log", Fault: true, Problem: err.Error(), Fix: whose})
 	} else if owner.Exists && current.Position != "" && (current.Settings == nil || owner.Settings != current.Settings.Digest()) {
 		findings = append(findings, poller.Finding{
 			Check: "mark-outdated", Problem: "the source has no digest of the present settings, so a process that lacks the state could read with others",
-			Cure: "Leave one. If setup prints a statement instead, have a DBA run that.", Commands: []string{"rowferry setup"},
+			Fix: "Leave one. If setup prints a statement instead, have a DBA run that.", Commands: []string{"rowferry setup"},
 		})
 	}
 	var growth float64
@@ -77,7 +77,7 @@ func (p *Pipeline) diagnoseSource(ctx context.Context, current *state.State) (fi
 	}
 	if problem := retentionProblem(p.Settings, backlog, growth); problem != "" {
 		findings = append(findings, poller.Finding{
-			Check: "backlog", Problem: problem, Cure: "Fix what keeps the pipeline from catching up, and let it run.", Commands: []string{"rowferry poll"},
+			Check: "backlog", Problem: problem, Fix: "Fix what keeps the pipeline from catching up, and let it run.", Commands: []string{"rowferry poll"},
 		})
 	}
 	return findings, true
@@ -91,7 +91,7 @@ func (p *Pipeline) diagnoseStream(ctx context.Context, saved state.Checkpoint, s
 	if sourceIsSound {
 		var err error
 		if _, topics, err = p.outline(ctx, saved); err != nil {
-			findings = append(findings, poller.Finding{Check: "event-settings", Fault: true, Problem: err.Error(), Cure: "Make the setting fit the tables as they are now."})
+			findings = append(findings, poller.Finding{Check: "event-settings", Fault: true, Problem: err.Error(), Fix: "Make the setting fit the tables as they are now."})
 		}
 	}
 	var pins map[string]int
@@ -99,11 +99,11 @@ func (p *Pipeline) diagnoseStream(ctx context.Context, saved state.Checkpoint, s
 	for _, topic := range topics {
 		d, err := p.probe(ctx, topic)
 		if err != nil {
-			findings = append(findings, poller.Finding{Check: "stream-unreachable", Fault: true, Problem: err.Error(), Cure: "Check ROWFERRY_STREAM, that the stream exists, and the right to use it."})
+			findings = append(findings, poller.Finding{Check: "stream-unreachable", Fault: true, Problem: err.Error(), Fix: "Check ROWFERRY_STREAM, that the stream exists, and the right to use it."})
 		} else if before, ok := pins[d.Name]; ok && before != d.Lanes {
 			findings = append(findings, poller.Finding{
 				Check: "stream-repartitioned", Fault: true, Problem: fmt.Sprintf("%s had %d partitions and now has %d, which moves rows between them", d.Name, before, d.Lanes),
-				Cure: "Once its consumers have caught up, accept the new number.", Commands: []string{"rowferry recover --repartitioned"},
+				Fix: "Once its consumers have caught up, accept the new number.", Commands: []string{"rowferry recover --repartitioned"},
 			})
 		}
 		if poller.IsTemporary(err) || ctx.Err() != nil {
@@ -117,12 +117,12 @@ func (p *Pipeline) diagnoseState(s *state.State) (findings []poller.Finding) {
 	if s.Position == "" {
 		return []poller.Finding{{
 			Check: "not-set-up", Fault: true, Problem: fmt.Sprintf("the state store has no checkpoint for %q", p.Settings.Name),
-			Cure: "If ROWFERRY_NAME and ROWFERRY_STATE are right, set the pipeline up.", Commands: []string{"rowferry setup"},
+			Fix: "If ROWFERRY_NAME and ROWFERRY_STATE are right, set the pipeline up.", Commands: []string{"rowferry setup"},
 		}}
 	}
-	add := func(applies bool, check string, fault bool, problem, cure string, commands ...string) {
+	add := func(applies bool, check string, fault bool, problem, fix string, commands ...string) {
 		if applies {
-			findings = append(findings, poller.Finding{Check: check, Fault: fault, Problem: problem, Cure: cure, Commands: commands})
+			findings = append(findings, poller.Finding{Check: check, Fault: fault, Problem: problem, Fix: fix, Commands: commands})
 		}
 	}
 	if err := p.checkSettings(s); err != nil {

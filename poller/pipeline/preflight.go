@@ -67,5 +67,5 @@ func (p *Pipeline) diagnoseSetup(ctx context.Context, current *state.State, find
 	if err == nil {
 		return nil
 	}
-	return []poller.Finding{{Check: "setup-refused", Fault: needed, Problem: err.Error(), Cure: "Fix that before you run setup."}}
+	return []poller.Finding{{Check: "setup-refused", Fault: needed, Problem: err.Error(), Fix: "Fix that before you run setup."}}
 }

@@ -54,7 +54,7 @@ func (d *diagnosis) access(ctx context.Context) error {
 	if r.WALLevel != "logical" {
 		finding := d.Fault("wal-level", fmt.Sprintf("wal_level is %s, and must be logical", r.WALLevel), "First "+r.walLevelFix()+". Then restart the server.")
 		if !r.RDS {
-			finding.Cure, finding.SQL = "Set it, or your provider's flag for it. Then restart the server.", []string{"ALTER SYSTEM SET wal_level = logical"}
+			finding.Fix, finding.SQL = "Set it, or your provider's flag for it. Then restart the server.", []string{"ALTER SYSTEM SET wal_level = logical"}
 		}
 	}
 	const fix = "Drop a slot that nothing reads, or raise max_replication_slots and restart the server."
@@ -133,11 +133,11 @@ func (d *diagnosis) keylessParent(table *capture.Listed) {
 	case d.needsByPartition(table):
 		finding.Commands = capture.RunSetup
 	case table.Unrestricted:
-		finding.Cure = "Take it out of the publication. Recovering then publishes its partitions one by one, and takes a snapshot."
+		finding.Fix = "Take it out of the publication. Recovering then publishes its partitions one by one, and takes a snapshot."
 		finding.SQL = []string{fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE ONLY %s", pg.Identifier(d.publication), pg.TableIdentifier(table.TableName))}
 		finding.Commands = []string{"rowferry recover"}
 	default:
-		finding.Fault, finding.Cure = false, "Give it a primary key, or give each partition a replica identity in the transaction that makes it."
+		finding.Fault, finding.Fix = false, "Give it a primary key, or give each partition a replica identity in the transaction that makes it."
 	}
 }
 

@@ -112,7 +112,7 @@ func (d *diagnosis) candidate(ctx context.Context, config *pgconn.Config, host *
 	finding := d.Advice("standby-lacks-slot", fmt.Sprintf("the standby %s has no usable copy of the slot, so a failover to it would be a gap", address),
 		fmt.Sprintf("In Patroni's dynamic configuration, add the permanent slot %s with type logical, database %s and plugin pgoutput.", d.settings.SlotName, d.Database))
 	if d.version >= 17 {
-		finding.Cure = "Give that standby a primary_slot_name, and a dbname in its primary_conninfo, and run this on it. The copy lasts once a poll has moved the slot."
+		finding.Fix = "Give that standby a primary_slot_name, and a dbname in its primary_conninfo, and run this on it. The copy lasts once a poll has moved the slot."
 		finding.SQL = []string{"ALTER SYSTEM SET hot_standby_feedback = on", "ALTER SYSTEM SET sync_replication_slots = on", "SELECT pg_reload_conf()"}
 		finding.Commands = []string{"rowferry poll"}
 	}

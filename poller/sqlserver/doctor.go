@@ -88,7 +88,7 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) ([]poller
 	if st.silence() >= stallAge && !c.lagging(st) {
 		finding := findings.Advice("capture-stopped", fmt.Sprintf("change data capture has written nothing for %s", st.silence().Round(time.Minute)), "Look into sys.dm_cdc_errors.")
 		if finding.Fault = st.engine != azureDatabase; finding.Fault {
-			finding.Cure = "Start SQL Server Agent and the capture job. After a failover, first add it with sys.sp_cdc_add_job. If it stops again, look into sys.dm_cdc_errors."
+			finding.Fix = "Start SQL Server Agent and the capture job. After a failover, first add it with sys.sp_cdc_add_job. If it stops again, look into sys.dm_cdc_errors."
 			finding.SQL = []string{"EXEC sys.sp_cdc_start_job @job_type = N'capture'"}
 		}
 	}

@@ -38,12 +38,12 @@ func (s *Source) Diagnose(ctx context.Context, saved state.Checkpoint) (findings
 	}
 	l, wanted, err := s.listWanted(ctx, c.tables)
 	if hidden := (*hiddenTriggersError)(nil); errors.As(err, &hidden) {
-		return append(findings, poller.Finding{Check: checkTriggerRight, Fault: true, Problem: hidden.problem, Cure: "Grant it TRIGGER.", SQL: hidden.grants}), nil
+		return append(findings, poller.Finding{Check: checkTriggerRight, Fault: true, Problem: hidden.problem, Fix: "Grant it TRIGGER.", SQL: hidden.grants}), nil
 	} else if err != nil {
 		return nil, err
 	}
 	if err := l.CheckNames(wanted, l.Database); err != nil {
-		findings = append(findings, poller.Finding{Check: "unknown-table", Fault: true, Problem: err.Error(), Cure: "Correct ROWFERRY_TABLES, or create the table."})
+		findings = append(findings, poller.Finding{Check: "unknown-table", Fault: true, Problem: err.Error(), Fix: "Correct ROWFERRY_TABLES, or create the table."})
 	}
 	if sound {
 		ofLog, err := s.db.examineLog(ctx, l, wanted.Tables)
@@ -64,7 +64,7 @@ func (s *Source) diagnoseLog(c *checkpoint, log *logState) []poller.Finding {
 	case log.Denied && c.Log == logName(s.settings):
 		return []poller.Finding{unusableLog(c.Log, nil)}
 	case !errors.As(err, &gap):
-		return []poller.Finding{{Check: "log-name", Fault: true, Problem: err.Error(), Cure: "Correct the setting."}}
+		return []poller.Finding{{Check: "log-name", Fault: true, Problem: err.Error(), Fix: "Correct the setting."}}
 	case !log.Exists && !gap.Elsewhere:
 		gap.Reason += ", and the application's writes fail on any table that still has its triggers"
 	}
@@ -126,17 +126,17 @@ func (e *hiddenTriggersError) Error() string {
 func unreadableTables(fault bool, user string, tables, grants []string) poller.Finding {
 	return poller.Finding{
 		Check: checkUnreadable, Fault: fault, Problem: fmt.Sprintf("the database user %s may not read %s", user, wording.ListSome(tables)),
-		Cure: "Snapshots need a grant.", SQL: grants,
+		Fix: "Snapshots need a grant.", SQL: grants,
 	}
 }
 
 func unusableLog(name string, grants []string) poller.Finding {
-	return poller.Finding{Check: "no-log-right", Fault: true, Problem: "the database user may not use the trigger log " + name, Cure: "Grant it the log.", SQL: grants}
+	return poller.Finding{Check: "no-log-right", Fault: true, Problem: "the database user may not use the trigger log " + name, Fix: "Grant it the log.", SQL: grants}
 }
 
 func outdatedLog(fault bool, problem, admin string) poller.Finding {
 	return poller.Finding{
 		Check: "outdated-log", Fault: fault, Problem: problem, Commands: capture.RunSetup,
-		Cure: fmt.Sprintf("Run setup with %s in ROWFERRY_ADMIN_SOURCE, or have a DBA run what `rowferry setup --print` shows. It takes no snapshot.", admin),
+		Fix: fmt.Sprintf("Run setup with %s in ROWFERRY_ADMIN_SOURCE, or have a DBA run what `rowferry setup --print` shows. It takes no snapshot.", admin),
 	}
 }

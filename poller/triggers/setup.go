@@ -177,7 +177,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	}
 	var problems []error
 	for _, f := range findings {
-		if text := strings.TrimSpace(f.Problem + ". " + f.Cure + " " + strings.Join(f.SQL, "; ")); f.Fault {
+		if text := strings.TrimSpace(f.Problem + ". " + f.Fix + " " + strings.Join(f.SQL, "; ")); f.Fault {
 			problems = append(problems, errors.New(text))
 		} else {
 			out.Warn(text)

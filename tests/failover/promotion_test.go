@@ -26,7 +26,7 @@ func TestAPatroniSwitchoverLosesNothingAndNeedsNoCommand(t *testing.T) {
 			return ready
 		}
 	}
-	w.Cure("standby-lacks-slot", false, func(sql string) { first.On(t, cluster.Nodes[1]).Exec(t, sql) }, func() {
+	w.Fix("standby-lacks-slot", false, func(sql string) { first.On(t, cluster.Nodes[1]).Exec(t, sql) }, func() {
 		cluster.Configure(fmt.Sprintf(`{"slots": {%q: {"type": "logical", "database": %[1]q, "plugin": "pgoutput"}}}`, db.Name))
 		harness.Eventually(t, "the replica has the slot", usable(1))
 	})

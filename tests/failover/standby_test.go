@@ -34,7 +34,7 @@ func TestWhatASynchronousStandbyLacksIsNotPublished(t *testing.T) {
 				p.awaitReplay()
 			}
 			if setting == "synchronous_standby_names" {
-				p.Cure("standby-away", true, nil, reconnect)
+				p.Fix("standby-away", true, nil, reconnect)
 			} else {
 				reconnect()
 			}
@@ -53,7 +53,7 @@ func TestAUserWhoCannotSeeTheStandbysIsTold(t *testing.T) {
 	if o := p.Drain(); !o.Warns("pg_read_all_stats") {
 		t.Error(o.Stdout)
 	}
-	p.Cure("standbys-hidden", false, func(sql string) { p.primary.Exec(t, sql) }, nil)
+	p.Fix("standbys-hidden", false, func(sql string) { p.primary.Exec(t, sql) }, nil)
 	p.Write(1)
 	p.Check()
 }
@@ -72,7 +72,7 @@ func readAndPromote(t *testing.T, settings ...string) {
 		t.Error("the primary has a slot")
 	}
 	configure(t, p.standby, "hot_standby_feedback", "off")
-	p.Cure("no-standby-feedback", true, func(sql string) { p.standby.Exec(t, sql) }, nil)
+	p.Fix("no-standby-feedback", true, func(sql string) { p.standby.Exec(t, sql) }, nil)
 	p.Set(settings...)
 	stopWriters := p.StartWriters()
 	awaitEvents, stopPolls := schedule(p.Workload)
@@ -124,6 +124,6 @@ func TestDoctorPreparesAnAdoptedSlotForFailover(t *testing.T) {
 	// As after an upgrade from Postgres 16.
 	p.primary.Exec(t, "SELECT pg_copy_logical_replication_slot('old', 'plain')")
 	p.primary.Exec(t, "SELECT pg_drop_replication_slot('old'), pg_copy_logical_replication_slot('plain', 'old'), pg_drop_replication_slot('plain')")
-	p.Cure("no-failover-slot", false, nil, nil)
-	p.Cure("standby-lacks-slot", false, func(sql string) { p.standby.Exec(t, sql) }, p.syncSlot)
+	p.Fix("no-failover-slot", false, nil, nil)
+	p.Fix("standby-lacks-slot", false, func(sql string) { p.standby.Exec(t, sql) }, p.syncSlot)
 }

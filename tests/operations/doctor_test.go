@@ -18,9 +18,9 @@ import (
 
 const fault, advice = true, false
 
-func cure(p *harness.Pipeline, db *testbed.Database, check string, isFault bool, byHand func()) {
+func fix(p *harness.Pipeline, db *testbed.Database, check string, isFault bool, byHand func()) {
 	p.T.Helper()
-	p.Cure(check, isFault, func(sql string) { db.Exec(p.T, sql) }, byHand)
+	p.Fix(check, isFault, func(sql string) { db.Exec(p.T, sql) }, byHand)
 }
 
 func TestDoctorCuresWhatSQLStaged(t *testing.T) {
@@ -47,7 +47,7 @@ func TestDoctorCuresWhatSQLStaged(t *testing.T) {
 			p, db := ready(t, "PUBLICATION_NAME=p")
 			db.Exec(t, "INSERT INTO t VALUES (1)")
 			db.Exec(t, c.stage)
-			cure(p, db, c.check, c.fault, nil)
+			fix(p, db, c.check, c.fault, nil)
 		})
 	}
 }
@@ -59,7 +59,7 @@ func TestDoctorFindsColumnsThatThePublicationLeavesOut(t *testing.T) {
 		t.Skip("column lists came with Postgres 15")
 	}
 	db.Exec(t, "CREATE PUBLICATION p FOR TABLE t (id); INSERT INTO t VALUES (1, 'x')")
-	cure(p.Ready(), db, "uncaptured-columns", advice, nil)
+	fix(p.Ready(), db, "uncaptured-columns", advice, nil)
 	if records := p.Next(); len(records) != 1 || string(records[0].Event.After) != `{"id":1,"v":"x"}` {
 		t.Error(harness.Summary(records))
 	}
@@ -75,19 +75,19 @@ func TestDoctorLeadsFromABareServerToAHealthyPipelineAndChangesNothing(t *testin
 	if files, _ := os.ReadDir(p.Dir); len(files) > 0 {
 		t.Errorf("doctor made %v", files)
 	}
-	cure(p, db, "source-unreachable", fault, func() { p.Set("SOURCE=" + db.URLAs("a reader", "secret")) })
-	cure(p, db, "slot-taken", fault, func() { p.Set("SLOT_NAME=own") })
+	fix(p, db, "source-unreachable", fault, func() { p.Set("SOURCE=" + db.URLAs("a reader", "secret")) })
+	fix(p, db, "slot-taken", fault, func() { p.Set("SLOT_NAME=own") })
 	if report := p.Fails(1, "doctor").Stdout; strings.Count(report, "SET wal_level") != 1 {
 		t.Errorf("want the SQL once:\n%s", report)
 	}
-	cure(p, db, "wal-level", fault, restart)
-	cure(p, db, "no-free-slot", fault, restart)
+	fix(p, db, "wal-level", fault, restart)
+	fix(p, db, "no-free-slot", fault, restart)
 	for _, check := range []string{"no-replication-right", "no-select-right", "row-security", "not-set-up"} {
-		cure(p, db, check, fault, nil)
+		fix(p, db, check, fault, nil)
 	}
 	db.Exec(t, "SELECT pg_create_physical_replication_slot('other' || n) FROM generate_series(1, 3) n")
-	cure(p, db, "no-spare-slot", advice, restart)
-	cure(p, db, "wal-unlimited", advice, nil)
+	fix(p, db, "no-spare-slot", advice, restart)
+	fix(p, db, "wal-unlimited", advice, nil)
 
 	db.Exec(t, `GRANT pg_read_all_stats TO "a reader"`)
 	tx, err := db.Pool.Begin(t.Context())
@@ -100,8 +100,8 @@ func TestDoctorLeadsFromABareServerToAHealthyPipelineAndChangesNothing(t *testin
 	}
 	p.Set("BUDGET=1s")
 	harness.Eventually(t, "both are old", func() bool { return len(p.Findings("prepared-transaction")) > 0 })
-	cure(p, db, "long-transaction", advice, nil)
-	cure(p, db, "prepared-transaction", advice, nil)
+	fix(p, db, "long-transaction", advice, nil)
+	fix(p, db, "prepared-transaction", advice, nil)
 
 	p.Set("BUDGET=").Drain()
 	before := p.State()
@@ -125,51 +125,51 @@ func TestDoctorCuresTheSettings(t *testing.T) {
 		{"paused", advice, "PAUSED=true", "PAUSED="},
 		{"stream-unreachable", fault, "STREAM=file://" + filepath.Join(p.StreamFile(), "below"), "STREAM=file://" + p.StreamFile()},
 	} {
-		cure(p.Set(c.wrong), db, c.check, c.fault, func() { p.Set(c.right) })
+		fix(p.Set(c.wrong), db, c.check, c.fault, func() { p.Set(c.right) })
 	}
 }
 
 func TestDoctorCuresTheState(t *testing.T) {
 	p, db := ready(t)
 	p.Must("pause")
-	cure(p, db, "paused", advice, nil)
+	fix(p, db, "paused", advice, nil)
 
 	p.EditState(func(state map[string]any) {
 		state["activity"].(map[string]any)["last_run"].(map[string]any)["began"] = time.Now().Add(-time.Hour)
 	})
-	cure(p, db, "no-runs", fault, nil)
+	fix(p, db, "no-runs", fault, nil)
 
 	p.EditState(func(state map[string]any) { state["lease"] = map[string]any{"holder": "gone", "expires": time.Time{}} })
-	cure(p, db, "run-killed", advice, nil)
+	fix(p, db, "run-killed", advice, nil)
 
 	p.Set("SOURCE="+db.URLAs("nobody", "x")).Fails(1, "poll")
-	cure(p.Set("SOURCE="+db.URL), db, "run-failed", fault, nil)
+	fix(p.Set("SOURCE="+db.URL), db, "run-failed", fault, nil)
 
 	db.Exec(t, "INSERT INTO t VALUES (1)")
 	p.Must("pause")
 	p.Run("snapshot", "public.t")
 	p.Must("resume")
 	p.EditState(func(state map[string]any) { state["snapshots"].([]any)[0].(map[string]any)["failed"] = true })
-	cure(p, db, "snapshot-failed", fault, nil)
+	fix(p, db, "snapshot-failed", fault, nil)
 
 	p.DeleteState()
 	p.Must("poll")
-	cure(p, db, "unverified", advice, nil)
+	fix(p, db, "unverified", advice, nil)
 
 	db.Exec(t, "SELECT pg_drop_replication_slot(current_database())")
 	p.Fails(1, "poll")
 	if findings := p.Findings("gap"); len(findings) != 1 {
 		t.Errorf("%+v", findings)
 	}
-	cure(p, db, "gap", fault, nil)
+	fix(p, db, "gap", fault, nil)
 }
 
 func TestDoctorCuresTheStreamAndTheStore(t *testing.T) {
 	t.Parallel()
 	p, db := harness.OnPostgres(t, oneTable)
 	p.OnAWS(testbed.AWSOptions{}).Ready()
-	cure(p.Set("STATE=dynamodb://missing"), db, "store-unreadable", fault, func() { p.Set("STATE=dynamodb://" + p.Name) })
-	cure(p.Set("STREAM=kinesis://{topic}"), db, "stream-unreachable", fault, func() {
+	fix(p.Set("STATE=dynamodb://missing"), db, "store-unreadable", fault, func() { p.Set("STATE=dynamodb://" + p.Name) })
+	fix(p.Set("STREAM=kinesis://{topic}"), db, "stream-unreachable", fault, func() {
 		testbed.Must(t, p.AWS.Kinesis.CreateStream(t.Context(), testbed.KinesisStream{Name: p.Name + ".public.t", Shards: 1}))
 	})
 
@@ -178,7 +178,7 @@ func TestDoctorCuresTheStreamAndTheStore(t *testing.T) {
 	t.Cleanup(cluster.Close)
 	p.Change("STREAM=kafka://" + cluster.ListenAddrs()[0] + "/events")
 	testbed.Must(t, poller.Swap(t.Context(), p.Store, p.Name+"/lanes", func(pins *map[string]int) error { *pins = map[string]int{"events": 2}; return nil }))
-	cure(p, db, "stream-repartitioned", fault, nil)
+	fix(p, db, "stream-repartitioned", fault, nil)
 }
 
 func TestDoctorForetellsWhetherSetupSucceeds(t *testing.T) {

@@ -123,7 +123,7 @@ func TestDoctorCuresABacklog(t *testing.T) {
 	p, db := alone(t, nil, "GUARD_WARN_AT=5MB")
 	p.Ready()
 	burn(t, db, 6)
-	cure(p, db, "backlog", advice, func() {
+	fix(p, db, "backlog", advice, func() {
 		for range 2 { // The slot's restart point follows the server's own marks, one step behind.
 			db.Exec(t, "CHECKPOINT")
 			p.Drain()

@@ -23,7 +23,7 @@ func TestSkipPassesOneEventOnRequestAndOnRecord(t *testing.T) {
 	if o := p.Fails(1, "poll", `key {"id":4}`); !o.Warns("is left out") {
 		t.Error(o.Stdout)
 	}
-	cure(p, db, "event-stuck", fault, nil)
+	fix(p, db, "event-stuck", fault, nil)
 	if rows := harness.ByArrival(p.Next(), "t"); len(rows) != 3 || len(p.Records()) != 3 {
 		t.Error(harness.Summary(p.Records()))
 	}

@@ -36,7 +36,7 @@ func expectRows(p *harness.Pipeline, want ...string) {
 
 func fix(p *harness.Pipeline, db *testbed.Database, check string) {
 	p.T.Helper()
-	p.Cure(check, true, func(sql string) { db.Exec(p.T, sql) }, nil)
+	p.Fix(check, true, func(sql string) { db.Exec(p.T, sql) }, nil)
 }
 
 func TestANewPartitionWithoutAnIdentityTakesTheApplicationsWrites(t *testing.T) {

@@ -65,5 +65,5 @@ func TestDoctorForetellsThatASlotCannotBeAdopted(t *testing.T) {
 	p, db := harness.OnPostgres(t, oneTable)
 	db.Exec(t, "SELECT pg_create_logical_replication_slot($1, 'pgoutput')", db.Name)
 	p.Fails(1, "setup", "does not")
-	p.Cure("setup-refused", true, nil, func() { db.Exec(t, "SELECT pg_drop_replication_slot($1)", db.Name) })
+	p.Fix("setup-refused", true, nil, func() { db.Exec(t, "SELECT pg_drop_replication_slot($1)", db.Name) })
 }

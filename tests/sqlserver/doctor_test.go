@@ -31,7 +31,7 @@ func TestDoctorCuresEachFinding(t *testing.T) {
 			p, db := ready(t, oneTable)
 			same(t, len(p.Doctor().Findings), 0)
 			c.stage(db)
-			p.Cure(c.check, c.fault, func(sql string) { db.write(sql) }, nil)
+			p.Fix(c.check, c.fault, func(sql string) { db.write(sql) }, nil)
 		})
 	}
 }
@@ -39,8 +39,8 @@ func TestDoctorCuresEachFinding(t *testing.T) {
 func TestDoctorCuresTheReadersRightsAndTheTableList(t *testing.T) {
 	p, db := ready(t, oneTable+"; EXEC sys.sp_cdc_enable_db; EXEC sys.sp_cdc_enable_table 'dbo', 't', @role_name = 'gate'")
 	db.asReader(p)
-	p.Cure("no-select-right", true, func(sql string) { db.write(sql) }, nil)
-	p.Set("TABLES=dbo.t,dbo.nothing").Cure("unknown-table", true, nil, func() { p.Set("TABLES=dbo.t") })
+	p.Fix("no-select-right", true, func(sql string) { db.write(sql) }, nil)
+	p.Set("TABLES=dbo.t,dbo.nothing").Fix("unknown-table", true, nil, func() { p.Set("TABLES=dbo.t") })
 	same(t, p.Doctor().Healthy, true)
 }
 
@@ -60,7 +60,7 @@ func TestDoctorKnowsWhoMayEnableCapture(t *testing.T) {
 	db := onStandIn(t, standin.Options{})
 	p := db.pipeline(oneTable)
 	db.asReader(p, "GRANT SELECT ON t TO reader")
-	p.Set("ADMIN_SOURCE=").Cure("setup-refused", true, nil, func() {
+	p.Set("ADMIN_SOURCE=").Fix("setup-refused", true, nil, func() {
 		p.Fails(1, "setup", "sysadmin")
 		db.write("EXEC sys.sp_cdc_enable_db")
 		same(t, strings.Contains(p.Findings("setup-refused")[0].Problem, "db_owner"), true)

@@ -90,7 +90,7 @@ func TestSetupRenewsTheFunctionsOfAReleasedLog(t *testing.T) {
 	same(t, true, r.Set("ADMIN_SOURCE=").Must("setup").Warns("setup --print"))
 	same(t, true, strings.Contains(r.Must("setup", "--print").Stdout, "pending"))
 	// Another role than the log's owner does it.
-	r.Set("ADMIN_SOURCE="+r.suite.URL).Cure("outdated-log", true, r.exec, nil)
+	r.Set("ADMIN_SOURCE="+r.suite.URL).Fix("outdated-log", true, r.exec, nil)
 	r.forge(pool)
 	_, err = pool.ExecContext(t.Context(), "INSERT INTO items VALUES (2, 'b')")
 	testbed.Must(t, err)
@@ -101,5 +101,5 @@ func TestDoctorNamesReadersToWhomTheLogShowsSecuredRows(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t).ready(items + "; ALTER TABLE items ENABLE ROW LEVEL SECURITY")
 	r.reader()
-	r.Cure("log-open-to-readers", false, r.exec, nil)
+	r.Fix("log-open-to-readers", false, r.exec, nil)
 }

@@ -49,7 +49,7 @@ func TestWhatTriggersMissIsAGap(t *testing.T) {
 				}
 				r.Fails(1, "setup", "changes may be missing", c.phrase)
 				r.Fails(1, "poll", "changes may be missing", c.phrase)
-				r.Cure("gap", true, r.exec, nil)
+				r.Fix("gap", true, r.exec, nil)
 				r.Drain()
 				r.exec("INSERT INTO items VALUES (2, 'b')")
 				r.expectItems(map[int]string{1: "unseen", 2: "b"})

@@ -43,7 +43,7 @@ func TestWritesAreRecordedWithoutTheProcedure(t *testing.T) {
 	r.exec("DROP PROCEDURE " + r.log("record") + "; INSERT INTO items VALUES (1, 'a'); DELETE FROM items")
 	r.expect(`c {"id":1} {"id":1,"name":"a"}`, `d {"id":1}`)
 	same(t, "0", r.text("SELECT COUNT(*) FROM "+r.log("relay")))
-	r.Cure("outdated-log", false, r.exec, nil)
+	r.Fix("outdated-log", false, r.exec, nil)
 	r.writeUnderLock(2)
 }
 
@@ -55,7 +55,7 @@ func TestTriggersThatWriteToTheLogThemselvesAreRenewedWithoutAGap(t *testing.T) 
 	same(t, true, r.Set("SOURCE="+url).Must("setup").Warns("CREATE ROUTINE"))
 	r.expect()
 	r.exec("INSERT INTO more VALUES (0)")
-	r.Cure("outdated-log", false, r.exec, func() { r.exec(fmt.Sprintf("GRANT CREATE ROUTINE ON %s.* TO %s", r.Name, owner)) })
+	r.Fix("outdated-log", false, r.exec, func() { r.exec(fmt.Sprintf("GRANT CREATE ROUTINE ON %s.* TO %s", r.Name, owner)) })
 	r.expect(`c {"id":0} {"id":0}`)
 	r.writeUnderLock(1)
 	r.Must("teardown")

@@ -89,7 +89,7 @@ func TestWritesOutliveTheirColumnsOnMariaDB(t *testing.T) {
 		t.Errorf("the run did not notice: %v", outcome.Warnings)
 	}
 	r.expect(`c {"id":1} {"id":1,"gone":0,"name":"a","size":1}`, `c {"id":2} {"id":2,"size":2}`, `u {"id":1} {"id":1,"size":3}`, `d {"id":2}`)
-	r.Cure("uncaptured-columns", true, r.exec, nil)
+	r.Fix("uncaptured-columns", true, r.exec, nil)
 	r.exec("RENAME TABLE items TO goods; UPDATE goods SET more = 4")
 	records := r.expect(`r {"id":1} {"id":1,"label":"a","size":3,"more":null}`, `u {"id":1} {"id":1,"label":"a","size":3,"more":4}`)
 	same(t, "goods", records[1].Event.Source.Table)

@@ -16,7 +16,7 @@ import (
 // expectRefusal checks that doctor foretells it, and that setup leaves nothing.
 func (r *rig) expectRefusal(phrase string) {
 	r.t.Helper()
-	if findings := r.Doctor().Findings; !slices.ContainsFunc(findings, func(f poller.Finding) bool { return f.Fault && strings.Contains(f.Problem+f.Cure, phrase) }) {
+	if findings := r.Doctor().Findings; !slices.ContainsFunc(findings, func(f poller.Finding) bool { return f.Fault && strings.Contains(f.Problem+f.Fix, phrase) }) {
 		r.t.Fatalf("doctor did not say %q: %+v", phrase, findings)
 	}
 	r.Fails(1, "setup", phrase)
@@ -101,7 +101,7 @@ func TestAPollerWithRightsOnTheWholeDatabaseGetsThoseOnTheLog(t *testing.T) {
 	r.Set("SOURCE="+url, "ADMIN_SOURCE="+r.suite.URL)
 	r.expectSuccess()
 	r.exec("REVOKE DELETE ON " + r.log("changes") + " FROM " + poller)
-	r.Cure("no-log-right", true, r.exec, nil)
+	r.Fix("no-log-right", true, r.exec, nil)
 }
 
 func TestGrantsOnThePublishedColumnsAreEnough(t *testing.T) {

@@ -53,7 +53,7 @@ func describeDiagnosis(d pipeline.Diagnosis) string {
 		if f.Fault {
 			kind = "FAULT"
 		}
-		text := fmt.Sprintf("%s %s\n  %s\n  %s\n", kind, f.Check, strings.ReplaceAll(printable(f.Problem), "\n", "\n  "), printable(f.Cure))
+		text := fmt.Sprintf("%s %s\n  %s\n  %s\n", kind, f.Check, strings.ReplaceAll(printable(f.Problem), "\n", "\n  "), printable(f.Fix))
 		for _, sql := range f.SQL {
 			text += "    " + printable(sql) + ";\n"
 		}

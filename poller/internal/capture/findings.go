@@ -10,7 +10,7 @@ type Findings []poller.Finding
 
 // Fault adds one. The caller may complete it until the next is added.
 func (f *Findings) Fault(check, problem, fix string, sql ...string) *poller.Finding {
-	*f = append(*f, poller.Finding{Check: check, Fault: true, Problem: problem, Cure: fix, SQL: sql})
+	*f = append(*f, poller.Finding{Check: check, Fault: true, Problem: problem, Fix: fix, SQL: sql})
 	return &(*f)[len(*f)-1]
 }
 

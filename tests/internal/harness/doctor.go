@@ -30,10 +30,10 @@ func (p *Pipeline) Findings(check string) []poller.Finding {
 	return slices.DeleteFunc(p.Doctor().Findings, func(f poller.Finding) bool { return f.Check != check })
 }
 
-// Cure expects a finding, applies what doctor printed, and expects the finding to be gone.
+// Fix expects a finding, applies what doctor printed, and expects the finding to be gone.
 // exec runs one statement. byHand, which may be nil, is the part that the fix gives in words;
 // it comes between the SQL and the commands.
-func (p *Pipeline) Cure(check string, fault bool, exec func(sql string), byHand func()) {
+func (p *Pipeline) Fix(check string, fault bool, exec func(sql string), byHand func()) {
 	p.T.Helper()
 	diagnosis := p.Doctor()
 	i := slices.IndexFunc(diagnosis.Findings, func(f poller.Finding) bool { return f.Check == check })
@@ -41,7 +41,7 @@ func (p *Pipeline) Cure(check string, fault bool, exec func(sql string), byHand 
 		p.T.Fatalf("doctor did not find %s: %+v", check, diagnosis.Findings)
 	}
 	finding := diagnosis.Findings[i]
-	if finding.Fault != fault || finding.Problem == "" || finding.Cure == "" {
+	if finding.Fault != fault || finding.Problem == "" || finding.Fix == "" {
 		p.T.Fatalf("want a fault: %t, with a problem and a fix, got %+v", fault, finding)
 	}
 	for _, sql := range finding.SQL {

@@ -41,8 +41,8 @@ func (srv *Server) parse(sql string) []ast.Statement {
 	if statements, ok := srv.parsed[sql]; ok {
 		return statements
 	}
-	mended, keywords := mend(sql)
-	script, err := parser.Parse(context.Background(), strings.NewReader(mended))
+	rewritten, keywords := rewrite(sql)
+	script, err := parser.Parse(context.Background(), strings.NewReader(rewritten))
 	if err != nil {
 		panic(fail(102, "Incorrect syntax: %v.", err))
 	}
@@ -78,8 +78,8 @@ var closedQuote = regexp.MustCompile(`(?s)^(?:[Nn]?'(?:[^']|'')*'|\[(?:[^\]]|\]\
 // identityFunction wraps what precedes a COLLATE, where the parser would not accept the clause.
 const identityFunction = "__same"
 
-// mend refuses an open quotation, rewrites valid SQL that the parser fails on, and counts the bare words.
-func mend(sql string) (string, map[string]int) {
+// rewrite refuses an open quotation, rewrites valid SQL that the parser fails on, and counts the bare words.
+func rewrite(sql string) (string, map[string]int) {
 	var out strings.Builder
 	var previous parser.Token
 	keywords, copied, depth := map[string]int{}, 0, 0

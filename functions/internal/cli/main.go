@@ -4,8 +4,11 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -33,6 +36,8 @@ type app struct {
 	// inFunction says that the result is a function's answer: JSON, and given once.
 	inFunction bool
 	monitor    Monitor
+	// progress is nil unless a terminal shows it, so no cloud's binary links the bar.
+	progress func(context.Context, *invocation.Invocation) (stop func())
 	// started is false while cobra is still reading the arguments.
 	started bool
 }
@@ -44,6 +49,9 @@ func Main(h *host.Host, monitor Monitor, args []string) int {
 	context.AfterFunc(ctx, stop) // A second signal kills.
 
 	a := &app{host: h, report: printResult, monitor: monitor}
+	if isTerminal(os.Stderr) {
+		a.progress = showProgress
+	}
 	root := a.root(append(a.shortCommands(), a.runCommand(), a.tailCommand(), a.applyCommand(), a.verifyCommand(), settingsHelp())...)
 	root.AddCommand(a.operatingCommands()...)
 	root.AddCommand(a.importCommand())
@@ -103,4 +111,27 @@ func (a *app) conclude(result pipeline.Result, err error) error {
 		a.report(result)
 	}
 	return err
+}
+
+// Admin runs a command for the admin function, and returns what it would print. It takes no setting.
+func Admin(ctx context.Context, h *host.Host, name string, args []string) (answer any, _ error) {
+	a := &app{host: h, inFunction: true, report: func(result any) { answer = result }}
+	commands := append(a.shortCommands(), a.operatingCommands()...)
+	var names []string
+	for _, command := range commands {
+		names = append(names, command.Name())
+	}
+	if !slices.Contains(names, name) {
+		return nil, settings.Errorf("the admin function's command must be one of: %s", strings.Join(names, ", "))
+	}
+	var help strings.Builder
+	root := a.root(commands...)
+	root.SetOut(&help)
+	root.SetErr(io.Discard)
+	root.SetArgs(append([]string{name}, args...))
+	err := root.ExecuteContext(ctx)
+	if help.Len() > 0 {
+		answer = map[string]string{"help": help.String()}
+	}
+	return answer, err
 }

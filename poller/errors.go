@@ -40,6 +40,8 @@ var ErrNotSetUp = state.ErrNotSetUp
 type StalledError struct {
 	// Reason ends with the fix.
 	Reason string
+	// NeedsTime says that the source was at work, so that a longer run would get further.
+	NeedsTime bool
 }
 
 func (e *StalledError) Error() string { return "this run made no progress: " + e.Reason }

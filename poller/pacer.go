@@ -164,10 +164,18 @@ func (p *Publisher) SetAllowance(a Allowance) {
 	p.pacer = pacer{Allowance: a, resume: resume, next: resume, busySince: resume}
 }
 
-// Fitting lowers a number of messages to what a stream that throttles takes in a second.
-func (p *Publisher) Fitting(messages int) int {
-	if rate := p.Allowance().Rate; rate > 0 {
-		return min(messages, max(1, int(rate/leastCost)))
+// Fitting returns how many messages fit in a time under the user's caps and the stream's allowance, or most if that is less.
+func (p *Publisher) Fitting(d time.Duration, most int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	cost := float64(leastCost)
+	if p.progress.Messages > 0 {
+		cost = float64(p.progress.Cost) / float64(p.progress.Messages)
 	}
-	return messages
+	for _, rate := range []float64{p.pacer.Rate / cost, p.limiter.bytes / cost, p.limiter.events} {
+		if rate > 0 {
+			most = min(most, max(1, int(rate*d.Seconds())))
+		}
+	}
+	return most
 }

@@ -2,6 +2,7 @@ package poller
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -75,12 +76,14 @@ type Progress struct {
 	Position string
 	// Messages counts those acknowledged, and Settled those with none unacknowledged before them.
 	Messages, Settled int64
+	// Cost is what the acknowledged ones took of the stream's Allowance.
+	Cost int64
 	// Retrying is the error of the last request, if it had one.
 	Retrying error
 	// Doubtful says that a request got no clear answer, and so might still land.
 	Doubtful bool
-	// Committed is the commit time of a settled change, if there is one.
-	Committed time.Time
+	// Committed is the commit time of a lately settled change, if there is one, and FirstCommitted its first value.
+	Committed, FirstCommitted time.Time
 }
 
 // route is what a Publisher knows of one topic.
@@ -280,6 +283,7 @@ func (p *Publisher) retire() {
 		}
 		if b.oldest > 0 && b.entries[b.oldest-1].Committed != 0 {
 			p.progress.Committed = time.Unix(0, b.entries[b.oldest-1].Committed)
+			p.progress.FirstCommitted = cmp.Or(p.progress.FirstCommitted, p.progress.Committed)
 		}
 		if b.oldest < len(b.entries) {
 			return

@@ -204,7 +204,7 @@ func (p *Publisher) settle(q *queue, sent []*entry, began time.Time, err error) 
 	now, accepted := time.Now(), 0
 	p.roundTrip = (3*cmp.Or(p.roundTrip, now.Sub(began)) + max(now.Sub(began), time.Microsecond)) / 4
 	defer func() {
-		p.outstanding -= accepted
+		p.outstanding, p.progress.Cost = p.outstanding-accepted, p.progress.Cost+int64(accepted)
 		p.pacer.accept(now, accepted)
 		if throttled, ok := errors.AsType[throttledError](err); ok {
 			p.pacer.refuse(began, now, throttled.wait)

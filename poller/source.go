@@ -39,6 +39,9 @@ type Checkpointer interface {
 	Watermark(position []byte)
 	// Published counts the messages that this reading has handed over.
 	Published() int64
+	// Room is how many changes one Read should take at most, so that a snapshot gets its turns at a slow stream.
+	// A transaction that cannot be divided may have more.
+	Room() int
 	// CapCheckpoint keeps checkpoints at or below a position, however much is acknowledged. An empty one ends that.
 	CapCheckpoint(position string)
 	// Save saves the checkpoint as far as it is acknowledged, if the run still holds the lease.

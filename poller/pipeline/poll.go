@@ -43,8 +43,10 @@ func (p *Pipeline) Poll(ctx context.Context) (Result, error) {
 		// A run that spent most of its budget in waiting is not to blame for doing little.
 		late := wait != waitForNone && time.Until(plan.stopReading) < time.Since(began)
 		caughtUp, err = r.poll(ctx, plan)
-		if late && errors.As(err, new(*poller.StalledError)) {
+		if stalled, ok := errors.AsType[*poller.StalledError](err); ok && late {
 			err = nil
+		} else if longer := newSchedule(ctx, p.Settings.MaxBudget-time.Since(began)); ok && stalled.NeedsTime && time.Until(longer.stopReading) > time.Since(began) {
+			caughtUp, err = r.overtime(ctx, longer)
 		}
 		r.noteEnd(conclude(r, err), began, err)
 		return err
@@ -114,6 +116,16 @@ func (r *Run) poll(ctx context.Context, plan schedule) (caughtUp bool, err error
 		return caughtUp, r.noteGap(ctx, err)
 	}
 	return caughtUp, err
+}
+
+// overtime reads again, with the time that one large transaction needs. The server cannot go on from where it was stopped.
+func (r *Run) overtime(ctx context.Context, plan schedule) (caughtUp bool, err error) {
+	r.Warn("a transaction does not fit in ROWFERRY_BUDGET, so this run goes on for up to ROWFERRY_MAX_BUDGET")
+	closeCtx, cancel := cleanupContext(ctx, storeTimeout)
+	defer cancel()
+	r.pipeline.Source.Close(closeCtx)
+	plan.overtime = true
+	return r.poll(ctx, plan)
 }
 
 const (

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -35,7 +36,7 @@ func (r *Run) relay(ctx context.Context, plan schedule) (caughtUp bool, err erro
 	var outcome relayOutcome
 	err = r.pipeline.Source.Start(&r.out, r, from)
 	if err == nil {
-		err = r.alternate(readCtx, &outcome)
+		err = r.alternate(readCtx, plan, &outcome)
 	}
 	if interrupted(readCtx, err) {
 		err = nil
@@ -68,6 +69,9 @@ func (r *Run) relay(ctx context.Context, plan schedule) (caughtUp bool, err erro
 	} else if found {
 		r.Warn(fmt.Sprintf("one row of %s limits this run, since the stream takes a round trip for each of a row's changes. The SHA-256 of its event key begins with %s", topic, hashedKey))
 	}
+	if !outcome.caughtUp || !flushed {
+		r.warnOfSlowStream()
+	}
 	progress := r.publisher.Progress()
 	switch stuck := position == from.Position || progress.Messages == 0; {
 	case ctx.Err() != nil || outcome.snapshotted:
@@ -88,7 +92,7 @@ type relayOutcome struct {
 }
 
 // alternate takes turns between the log and snapshot windows.
-func (r *Run) alternate(ctx context.Context, outcome *relayOutcome) error {
+func (r *Run) alternate(ctx context.Context, plan schedule, outcome *relayOutcome) error {
 	s := r.pipeline.Settings
 	if !strings.Contains(s.Stream.Target, "{topic}") {
 		if err := r.publisher.Check(ctx, s.TopicPrefix); err != nil {
@@ -117,8 +121,8 @@ func (r *Run) alternate(ctx context.Context, outcome *relayOutcome) error {
 			}
 			released = time.Now()
 		}
-		if caughtUp && !s.Linger {
-			// This also shows the snapshots that were requested meanwhile.
+		if caughtUp && !s.Linger || !caughtUp && r.Room() < math.MaxInt {
+			// This also shows the snapshots that were requested meanwhile, and keeps the log from filling the buffer with their turns.
 			if _, err := r.Commit(ctx); err != nil {
 				return err
 			}
@@ -127,7 +131,7 @@ func (r *Run) alternate(ctx context.Context, outcome *relayOutcome) error {
 			r.noteCurrent(began)
 		}
 		pending := slices.ContainsFunc(r.State().Snapshots, state.Snapshot.Active)
-		if pending && !r.paused() && (caughtUp || time.Since(lastTurn) > s.SnapshotWindow) {
+		if pending && !r.paused() && (caughtUp || time.Since(lastTurn) > s.SnapshotWindow*3/4) {
 			worked, err := r.pipeline.Snapshots.Turn(ctx, r)
 			if lastTurn = time.Now(); worked {
 				outcome.snapshotted, outcome.caughtUp, lastWindow = true, false, time.Now()
@@ -137,7 +141,10 @@ func (r *Run) alternate(ctx context.Context, outcome *relayOutcome) error {
 			}
 		}
 		switch {
-		case r.State().Waiter.Live(time.Now()), r.paused():
+		case r.paused(), plan.overtime && (caughtUp || r.publisher.Published() > 0):
+			return nil
+		case plan.overtime: // A successor would have to begin again.
+		case r.State().Waiter.Live(time.Now()):
 			return nil
 		case !outcome.caughtUp:
 		case s.Linger || pending && time.Since(lastWindow) < blockedTimeout:

@@ -22,6 +22,8 @@ var errOutOfTime = errors.New("the run's budget is spent")
 type schedule struct {
 	stopReading time.Time
 	reserve     time.Duration
+	// overtime is set once the run has gone beyond its budget, for one large transaction.
+	overtime bool
 }
 
 func newSchedule(ctx context.Context, budget time.Duration) schedule {

@@ -34,9 +34,3 @@ func (r *Run) AwaitWindow(ctx context.Context) error {
 	})
 	return err
 }
-
-// Allowance implements snapshot.Holder.
-func (r *Run) Allowance() state.Allowance { return r.publisher.Allowance() }
-
-// SetAllowance implements snapshot.Holder.
-func (r *Run) SetAllowance(a state.Allowance) { r.publisher.SetAllowance(a) }

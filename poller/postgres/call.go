@@ -67,7 +67,7 @@ func (c *call) run(ctx context.Context, d *decoder) error {
 
 // callOnce makes a call on the main connection.
 func (r *reader) callOnce(ctx context.Context) error {
-	c := &call{db: &r.main, slot: r.copyName, publication: r.Publication, peek: r.peeking, end: min(r.end, r.position.lsn+r.size.span), limit: r.size.rows}
+	c := &call{db: &r.main, slot: r.copyName, publication: r.Publication, peek: r.peeking, end: min(r.end, r.position.lsn+r.size.span), limit: min(r.size.rows, r.checkpoints.Room())}
 	if r.peeking {
 		c.slot = r.Slot
 	}

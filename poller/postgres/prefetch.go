@@ -43,7 +43,8 @@ var errNothingLeft = errors.New("prefetching has reached the end of the log")
 // and for a stream so slow that a whole run takes only a few small calls.
 func (r *reader) wantsPrefetch() bool {
 	backlog, slot := r.end-r.position.lsn, r.status.Slot
-	return !r.peeking && !r.copied && !r.prefetchOff && (r.LastRunRows == 0 || r.LastRunRows > 4*prefetchStep) && backlog > prefetchedBacklog && slot.Confirmed-slot.Restart < backlog
+	fast := (r.LastRunRows == 0 || r.LastRunRows > 4*prefetchStep) && r.checkpoints.Room() > prefetchStep
+	return !r.peeking && !r.copied && !r.prefetchOff && fast && backlog > prefetchedBacklog && slot.Confirmed-slot.Restart < backlog
 }
 
 func (r *reader) startPrefetcher(ctx context.Context) {

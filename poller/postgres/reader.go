@@ -158,8 +158,8 @@ func (r *reader) explain(ctx context.Context, err error) error {
 	}
 	switch {
 	case outOfTime && !r.gained && r.checkpoints.Published() == 0:
-		return &poller.StalledError{Reason: fmt.Sprintf("Postgres could not decode its WAL after %s within the budget. It decodes a transaction as a whole, "+
-			"and reads again from the start of the oldest open one. Raise ROWFERRY_BUDGET, and a function's timeout with it; nothing is lost meanwhile", r.position.lsn)}
+		return &poller.StalledError{NeedsTime: true, Reason: fmt.Sprintf("Postgres could not decode its WAL after %s in time. It decodes a transaction as a whole, "+
+			"and reads again from the start of the oldest open one. Raise ROWFERRY_MAX_BUDGET, and a function's timeout with it; nothing is lost meanwhile", r.position.lsn)}
 	case errors.As(err, &failure) && failure.Code == pg.UndefinedObject && (failure.Routine == "get_publication_oid" || failure.Routine == "GetPublicationByName"):
 		return &poller.GapError{Reason: fmt.Sprintf("the slot %s holds changes from before the publication %s was made, which no retry can decode", r.Slot, r.Publication)}
 	case errors.As(err, &failure):

@@ -193,7 +193,7 @@ func (c *chunk) read(ctx context.Context, table Table, r state.Range, tracker *k
 	limit, limiter := RowLimiter(c.Settings.ChunkRows, c.task.RowsPerSecond)
 	for {
 		before := tracker.publisher.Published()
-		if r.After, err = table.Read(ctx, r, tracker.publisher.Fitting(limit), tracker.row); err != nil {
+		if r.After, err = table.Read(ctx, r, tracker.publisher.Fitting(time.Second, limit), tracker.row); err != nil {
 			return err
 		}
 		tracker.reach(r.After)

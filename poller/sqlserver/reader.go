@@ -67,8 +67,8 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 		return false, r.explain(ctx, err)
 	}
 	r.advance(last.LSN.next())
-	if len(commits) == r.span || rows > spanRows {
-		r.span = min(max(len(commits)*spanRows/max(rows, 1), 2), 4*r.span, widestSpan)
+	if wanted := min(spanRows, r.checkpoints.Room()); len(commits) == r.span || rows > wanted {
+		r.span = min(max(len(commits)*wanted/max(rows, 1), 2), 4*r.span, widestSpan)
 	}
 	return caughtUp, nil
 }

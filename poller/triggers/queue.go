@@ -114,7 +114,7 @@ func number(text []byte) uint64 {
 // nextBatch makes the next batch of the oldest visible changes that no batch has. Of two changes
 // to one row, the later is visible only if the earlier is, and has the higher id. So a batch
 // may end anywhere. full says that it left some out.
-func nextBatch(ctx context.Context, db queue, log *logState) (next batch, full bool, err error) {
+func nextBatch(ctx context.Context, db queue, log *logState, mostRows int) (next batch, full bool, err error) {
 	var sealed []span
 	for _, b := range log.Batches {
 		sealed = append(sealed, b.Spans...)
@@ -122,7 +122,7 @@ func nextBatch(ctx context.Context, db queue, log *logState) (next batch, full b
 	slices.SortFunc(sealed, func(a, b span) int { return cmp.Compare(a[0], b[0]) })
 	next.Number = log.Last + 1
 	rows, bytes := 0, uint64(0)
-	err = db.scan(ctx, rowsIn(log.Batches)+batchRows+1, func(row [][]byte) error {
+	err = db.scan(ctx, rowsIn(log.Batches)+mostRows+1, func(row [][]byte) error {
 		id, last := number(row[0]), len(next.Spans)-1
 		for len(sealed) > 0 && sealed[0][1] < id {
 			sealed = sealed[1:]
@@ -130,7 +130,7 @@ func nextBatch(ctx context.Context, db queue, log *logState) (next batch, full b
 		if len(sealed) > 0 && sealed[0][0] <= id {
 			return nil
 		}
-		if full = full || rows == batchRows || bytes >= batchBytes || last+1 == batchSpans; full {
+		if full = full || rows == mostRows || bytes >= batchBytes || last+1 == batchSpans; full {
 			return nil
 		}
 		if rows, bytes = rows+1, bytes+number(row[1]); last >= 0 && next.Spans[last][1] == id-1 {

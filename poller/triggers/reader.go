@@ -117,7 +117,7 @@ func (r *reader) sealNext(ctx context.Context) (reached uint64, err error) {
 	if tooManyWaiting(r.log.Batches) {
 		return 0, nil
 	}
-	next, full, err := nextBatch(ctx, r.db, r.log)
+	next, full, err := nextBatch(ctx, r.db, r.log, min(batchRows, r.checkpoints.Room()))
 	if err != nil {
 		return 0, fmt.Errorf("reading the trigger log %s: %w", r.Log, err)
 	}

@@ -28,11 +28,12 @@ type Settings struct {
 	State    Location `desc:"where the lease and the checkpoint live (default a local folder)"`
 	Overflow Location `desc:"where events that are too large for the stream go"`
 
-	Budget time.Duration `default:"50s" desc:"longest run"`
-	Linger bool          `default:"false" desc:"keep polling until the budget ends"`
-	Lease  time.Duration `default:"30s" desc:"how long a dead run blocks the next"`
-	OnGap  string        `default:"stop" oneof:"stop resnapshot" desc:"what a run does when changes are missing from the log"`
-	Paused bool          `default:"false" desc:"runs publish nothing, but still measure, guard and report"`
+	Budget    time.Duration `default:"50s" desc:"longest run"`
+	MaxBudget time.Duration `default:"10m" desc:"longest run when one transaction does not fit in the budget"`
+	Linger    bool          `default:"false" desc:"keep polling until the budget ends"`
+	Lease     time.Duration `default:"30s" desc:"how long a dead run blocks the next"`
+	OnGap     string        `default:"stop" oneof:"stop resnapshot" desc:"what a run does when changes are missing from the log"`
+	Paused    bool          `default:"false" desc:"runs publish nothing, but still measure, guard and report"`
 
 	GuardWarnAt         Size   `default:"5GiB" desc:"retained log at which runs warn; 0 is never"`
 	GuardDropAt         Size   `desc:"retained log at which a run gives it up to save the database (default never)"`
@@ -113,6 +114,7 @@ func (s *Settings) complete() error {
 	}{
 		{"NAME", "up to 100 letters, digits, dots, dashes and underscores", validName.MatchString(s.Name)},
 		{"BUDGET", "1s or more", s.Budget >= time.Second},
+		{"MAX_BUDGET", "1s or more", s.MaxBudget >= time.Second},
 		{"LEASE", "1s or more", s.Lease >= time.Second},
 		{"SLOT_NAME", "up to 63 lower-case letters, digits and underscores", s.SlotName == "" || validSlot.MatchString(s.SlotName)},
 		{"PUBLICATION_NAME", "up to 63 bytes long", len(s.PublicationName) <= 63},

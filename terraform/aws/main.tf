@@ -4,6 +4,8 @@ locals {
   # The scheduler fires anywhere within each minute, so two ticks can be two minutes apart.
   budget_seconds  = var.low_latency ? max(var.budget_seconds, 135) : var.budget_seconds
   timeout_seconds = local.budget_seconds + 10
+  # A poll that meets a very large transaction goes on for up to MAX_BUDGET, which is ten minutes.
+  poll_timeout_seconds = max(local.timeout_seconds, 610)
   # Setup waits a minute for new permissions and then for the lease, before it works for a minute or a budget.
   admin_timeout_seconds = min(60 + local.lease_seconds + local.timeout_seconds + max(60, local.budget_seconds), 900)
 
@@ -36,7 +38,7 @@ resource "aws_lambda_function" "this" {
   filename         = var.package
   source_code_hash = filebase64sha256(var.package)
   memory_size      = 512
-  timeout          = each.value.handler == "admin" ? local.admin_timeout_seconds : local.timeout_seconds
+  timeout          = lookup({ admin = local.admin_timeout_seconds, poll = local.poll_timeout_seconds }, each.value.handler, local.timeout_seconds)
   tags             = var.tags
 
   environment {

@@ -79,7 +79,7 @@ variable "low_latency" {
 }
 
 variable "budget_seconds" {
-  description = "The longest run. Raise it when a run says that a transaction needs a larger ROWFERRY_BUDGET. The timeouts follow."
+  description = "The longest run, unless one transaction needs more. The timeouts follow."
   type        = number
   default     = 50
   nullable    = false

@@ -4,6 +4,8 @@ locals {
   # Over two intervals, so that a lingering run outlasts a tick that is missed.
   budget_seconds  = var.low_latency ? max(var.budget_seconds, 135) : var.budget_seconds
   timeout_seconds = local.budget_seconds + 10
+  # A poll that meets a very large transaction goes on for up to MAX_BUDGET, which is ten minutes.
+  poll_timeout_seconds = max(local.timeout_seconds, 610)
   # A command waits for the lease, and then works for a minute or a budget.
   admin_timeout_seconds = local.lease_seconds + local.timeout_seconds + max(60, local.budget_seconds)
 
@@ -14,7 +16,7 @@ locals {
     name     = "${var.name}-${pair[0]}-${pair[1]}"
     trust    = pair[1] == "admin" ? "admin" : "poller"
     fans_out = contains(["poll", "snapshot"], pair[1])
-    timeout  = pair[1] == "admin" ? local.admin_timeout_seconds : local.timeout_seconds
+    timeout  = lookup({ admin = local.admin_timeout_seconds, poll = local.poll_timeout_seconds }, pair[1], local.timeout_seconds)
   } }
 
   environments = { for key, f in local.functions : key => merge(
@@ -113,7 +115,7 @@ resource "google_cloud_scheduler_job" "poll" {
   region           = var.region
   name             = "${var.name}-${each.key}"
   schedule         = local.schedules[each.value.turn]
-  attempt_deadline = "${local.timeout_seconds + 10}s"
+  attempt_deadline = "${local.poll_timeout_seconds + 10}s"
   paused           = false
 
   http_target {

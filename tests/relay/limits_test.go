@@ -67,3 +67,43 @@ func TestEachCloudsBinaryLinksItsOwnSDKAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestASnapshotAndABusyLogShareASlowStream(t *testing.T) {
+	t.Parallel()
+	for _, capture := range []string{"CAPTURE=log", "CAPTURE=triggers"} {
+		p, db := harness.OnPostgres(t, oneTable+"; CREATE TABLE old AS SELECT generate_series(1, 5000) AS id; ALTER TABLE old ADD PRIMARY KEY (id)",
+			capture, "SNAPSHOT=never", "SNAPSHOT_WINDOW=1s", "BUDGET=10s", "MAX_EVENTS_PER_SECOND=300")
+		p.Ready()
+		db.Exec(t, "DO $$ BEGIN FOR i IN 1..100 LOOP INSERT INTO t SELECT generate_series(i * 100, i * 100 + 99); COMMIT; END LOOP; END $$")
+		p.Must("snapshot", "public.old")
+		records := p.Records()
+		if live, copied := len(harness.ByArrival(records, "t")), len(harness.ByArrival(records, "old")); min(live, copied) == 0 || min(live, copied) < len(records)/4 {
+			t.Errorf("%s: the log got %d events, and the snapshot %d", capture, live, copied)
+		}
+	}
+}
+
+func TestARunSaysHowManyShardsTheSourceNeedsAndTheNextKnowsTheLimit(t *testing.T) {
+	t.Parallel()
+	p, db := harness.OnPostgres(t, oneTable, "BUDGET=16s")
+	p.OnAWS(testbed.AWSOptions{}).Ready()
+	// That is 1,250 rows a second, or fewer on a busy machine, in events that count one and a half times.
+	db.Exec(t, "ALTER TABLE t ADD body text DEFAULT repeat('x', 900)")
+	db.Exec(t, "DO $$ BEGIN FOR i IN 1..120 LOOP INSERT INTO t SELECT generate_series(i * 125, i * 125 + 124); COMMIT; PERFORM pg_sleep(0.1); END LOOP; END $$")
+	p.AWS.Kinesis.SetFaults(testbed.KinesisFaults{Shards: 1})
+	if outcome := p.Must("poll"); outcome.CaughtUp || !outcome.Warns("more than the stream takes") {
+		t.Errorf("got %s", outcome.Stdout)
+	}
+	if status := p.Must("status").Stdout; !strings.Contains(status, "Kinesis shards") {
+		t.Errorf("got %s", status)
+	}
+	p.EditState(func(state map[string]any) {
+		if state["activity"].(map[string]any)["allowance"] == nil {
+			t.Error("the allowance was not saved")
+		}
+	})
+	p.AWS.Kinesis.SetFaults(testbed.KinesisFaults{})
+	if p.Drain(); len(harness.ByArrival(p.Records(), "t")) != 15000 {
+		t.Errorf("%d records arrived for 15,000 rows", len(p.Records()))
+	}
+}

@@ -120,7 +120,7 @@ func TestAQuietPipelineBesideABusyDatabaseHoldsUnderOneSegment(t *testing.T) {
 	}
 }
 
-func TestATransactionThatCannotBeDecodedInTheBudgetFailsTheRunAndIsKept(t *testing.T) {
+func TestATransactionThatCannotBeDecodedInTheBudgetIsKeptAndPassesInOvertime(t *testing.T) {
 	p, db := alone(t, nil)
 	// Text that compresses well makes a small transaction that takes the server many seconds to decode.
 	db.Exec(t, "CREATE TABLE slow (id int PRIMARY KEY, body text); ALTER TABLE slow ALTER body SET STORAGE MAIN")
@@ -129,14 +129,18 @@ func TestATransactionThatCannotBeDecodedInTheBudgetFailsTheRunAndIsKept(t *testi
 	db.Exec(t, "INSERT INTO t VALUES (1)")
 	db.Exec(t, "INSERT INTO slow VALUES (0, repeat('x', 400000)); INSERT INTO slow SELECT g, body FROM slow, generate_series(1, 2500) g")
 	harness.Eventually(t, "a run fails on the transaction itself", func() bool {
-		outcome := p.Run("poll", "--budget", "1s")
+		outcome := p.Run("poll", "--budget", "1s", "--max-budget", "1s")
 		if outcome.CaughtUp {
 			t.Fatal("the transaction was decoded in a second, so the case was not staged")
 		}
-		return outcome.Code == 1 && len(p.Records()) == 1 && strings.Contains(outcome.Stderr, "Raise ROWFERRY_BUDGET")
+		return outcome.Code == 1 && len(p.Records()) == 1 && strings.Contains(outcome.Stderr, "Raise ROWFERRY_MAX_BUDGET")
 	})
 	harness.Eventually(t, "the server stops decoding", func() bool { return len(slots(t, db)) == 1 })
-	if rows := len(p.Set("BUDGET=100s").Next()); rows != 2502 {
+	// The lease is far shorter than the run, and must be kept.
+	if outcome := p.Must("poll", "--budget", "1s", "--lease", "2s"); !outcome.Warns("goes on for up to ROWFERRY_MAX_BUDGET") {
+		t.Errorf("got %s", outcome.Stdout)
+	}
+	if rows := len(p.Records()); rows != 2502 {
 		t.Errorf("got %d of 2502 rows", rows)
 	}
 }

@@ -38,7 +38,7 @@ unless ROWFERRY_GUARD_DROP_AT is set: the guard acts only while something polls.
 			}
 			observe := func(telemetry.Sample) {}
 			if listen != "" {
-				if observe, err = a.monitor(ctx, listen, in.Settings.Name, 2*in.Settings.Budget+interval+longestRetry); err != nil {
+				if observe, err = a.monitor(ctx, listen, in.Settings.Name, in.Settings.Budget+max(in.Settings.Budget, in.Settings.MaxBudget)+interval+longestRetry); err != nil {
 					return err
 				}
 			}

@@ -50,13 +50,14 @@ func Parse(path, text string) (map[string]string, error) {
 		if line == "" || line[0] == '#' {
 			continue
 		}
-		for strings.HasSuffix(line, `\`) {
+		var joined strings.Builder
+		for ; strings.HasSuffix(line, `\`); line = strings.TrimSpace(lines[i]) {
 			if i++; i == len(lines) {
 				return nil, settings.Errorf(`%s, line %d: the last line ends in \, but nothing follows; is the file cut short?`, path, number)
 			}
-			line = line[:len(line)-1] + strings.TrimSpace(lines[i])
+			joined.WriteString(line[:len(line)-1])
 		}
-		parts := assignment.FindStringSubmatch(line)
+		parts := assignment.FindStringSubmatch(joined.String() + line)
 		if parts == nil {
 			return nil, settings.Errorf("%s, line %d: write NAME=value, or start a comment with #", path, number)
 		}

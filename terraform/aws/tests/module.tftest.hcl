@@ -41,8 +41,8 @@ run "cheap" {
   assert {
     condition = alltrue([for f in aws_lambda_function.this : (
       f.timeout >= trimsuffix(f.environment[0].variables.ROWFERRY_BUDGET, "s") + 5 && trimsuffix(f.environment[0].variables.ROWFERRY_LEASE, "s") < 60
-    )]) && aws_lambda_function.this["orders-poll"].timeout <= 60
-    error_message = "A run must end before its timeout and the next tick, and a dead one's lease before that tick."
+    )]) && aws_lambda_function.this["orders-poll"].timeout > 600
+    error_message = "A run must end before its timeout, also in overtime, and a dead one's lease before the next tick."
   }
   assert {
     condition     = aws_scheduler_schedule.poll["orders"].target[0].retry_policy[0].maximum_retry_attempts == 0 && aws_lambda_function_event_invoke_config.poll["orders"].maximum_retry_attempts == 0

@@ -81,13 +81,14 @@ func Import(path, database string) (Result, error) {
 		}
 	}
 	if len(im.refusals) > 0 {
-		return Result{}, settings.Errorf("%s cannot be imported as it is:\n  - %s", path, strings.Join(im.refusals, "\n  - "))
+		return Result{}, settings.Errorf("%s cannot be imported as it is:\n  - %s", path, strings.Join(unique(im.refusals), "\n  - "))
 	}
 	var result Result
 	for _, v := range im.variables {
 		result.Settings += v.name + "=" + quote(v.value) + "\n"
 	}
 	for kind, notes := range im.notes {
+		notes = unique(notes)
 		for _, note := range notes {
 			result.Notes = append(result.Notes, labels[kind]+": "+note)
 		}
@@ -96,20 +97,21 @@ func Import(path, database string) (Result, error) {
 }
 
 func (im *importer) note(kind int, format string, args ...any) {
-	im.notes[kind] = appendNew(im.notes[kind], fmt.Sprintf(format, args...))
+	im.notes[kind] = append(im.notes[kind], fmt.Sprintf(format, args...))
 }
 
 func (im *importer) refuse(format string, args ...any) {
-	im.refusals = appendNew(im.refusals, fmt.Sprintf(format, args...))
+	im.refusals = append(im.refusals, fmt.Sprintf(format, args...))
 }
 
-func appendNew[T comparable](list []T, items ...T) []T {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
+// unique keeps the first of equal items.
+func unique[T comparable](list []T) []T {
+	seen := map[T]bool{}
+	return slices.DeleteFunc(list, func(item T) bool {
+		repeated := seen[item]
+		seen[item] = true
+		return repeated
+	})
 }
 
 // set gives a setting, named without the prefix, its value. An empty value sets nothing.

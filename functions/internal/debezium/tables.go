@@ -22,12 +22,12 @@ func (im *importer) selectTables() {
 			if converted == nil {
 				doubts = append(doubts, fmt.Sprintf("%s has %.200q, which names and * cannot express", im.shown(names...), pattern))
 			}
-			tables = appendNew(tables, converted...)
+			tables = append(tables, converted...)
 		}
-		return tables
+		return unique(tables)
 	}
 	schemas, included := read(level, "include", "whitelist", wholeSchema), read("table", "include", "whitelist", tablesOf)
-	excluded := appendNew(read(level, "exclude", "blacklist", wholeSchema), read("table", "exclude", "blacklist", tablesOf)...)
+	excluded := unique(append(read(level, "exclude", "blacklist", wholeSchema), read("table", "exclude", "blacklist", tablesOf)...))
 	tables, exact := intersect(schemas, included)
 	if !exact || len(tables) == 0 {
 		doubts = append(doubts, fmt.Sprintf("what the lists of tables and of %ss have in common is nothing, or more than * can express", level))
@@ -64,9 +64,9 @@ func (im *importer) selectTables() {
 func (im *importer) inOneDatabase(tables []table) []table {
 	var databases []string
 	for _, t := range tables {
-		databases = appendNew(databases, t.schema)
+		databases = append(databases, t.schema)
 	}
-	im.chooseDatabase(databases)
+	im.chooseDatabase(unique(databases))
 	tables, _ = intersect([]table{{im.database, anyRun}}, tables)
 	return tables
 }
@@ -92,9 +92,9 @@ func convertAll(globs []string, convert func(string) []table) (tables []table) {
 		if converted == nil {
 			return nil
 		}
-		tables = appendNew(tables, converted...)
+		tables = append(tables, converted...)
 	}
-	return tables
+	return unique(tables)
 }
 
 func wholeSchema(glob string) []table {
@@ -116,15 +116,15 @@ func intersect(schemas, tables []table) (both []table, exact bool) {
 		for _, s := range schemas {
 			switch {
 			case covers(s.schema, t.schema):
-				both = appendNew(both, t)
+				both = append(both, t)
 			case covers(t.schema, s.schema):
-				both = appendNew(both, table{s.schema, t.name})
+				both = append(both, table{s.schema, t.name})
 			case strings.Contains(s.schema, anyRun) && strings.Contains(t.schema, anyRun):
 				return nil, false
 			}
 		}
 	}
-	return both, true
+	return unique(both), true
 }
 
 // wholeMatch compiles a pattern that must match all of a topic.

@@ -101,7 +101,7 @@ func (im *importer) chooseOperations() {
 	for _, operation := range listed {
 		switch operation = strings.ToLower(operation); operation {
 		case "c", "u", "d", "t":
-			skipped = appendNew(skipped, operation)
+			skipped = unique(append(skipped, operation))
 		case "none":
 		default:
 			im.refuse("%s may list only c, u, d and t, or say none", im.shown("skipped.operations"))
@@ -109,7 +109,7 @@ func (im *importer) chooseOperations() {
 	}
 	// Before 2.0, TRUNCATE had a property of its own.
 	if mode := im.word("truncate.handling.mode"); mode != "include" && (len(listed) == 0 || im.legacy && im.engine == postgres) {
-		skipped = appendNew(skipped, "t")
+		skipped = unique(append(skipped, "t"))
 	}
 	if slices.Contains(skipped, "d") {
 		im.note(warning, "%s drops deletes, so consumers keep rows that are gone", im.shown("skipped.operations"))

@@ -47,7 +47,8 @@ linters:
             - github.com/rowferry/rowferry/events
             - github.com/rowferry/rowferry/shared/
             - github.com/rowferry/rowferry/poller$
-            - github.com/rowferry/rowferry/poller/internal/state
+            - github.com/rowferry/rowferry/poller/internal/state$
+            - github.com/rowferry/rowferry/poller/internal/statestore
             - github.com/rowferry/rowferry/poller/internal/wording
         # The loop knows no database and no cloud.
         pipeline:
@@ -58,7 +59,8 @@ linters:
             - github.com/rowferry/rowferry/events
             - github.com/rowferry/rowferry/shared/
             - github.com/rowferry/rowferry/poller$
-            - github.com/rowferry/rowferry/poller/internal/state
+            - github.com/rowferry/rowferry/poller/internal/state$
+            - github.com/rowferry/rowferry/poller/internal/statestore
             - github.com/rowferry/rowferry/poller/internal/wording
             - github.com/rowferry/rowferry/poller/internal/position
             - github.com/rowferry/rowferry/poller/snapshot

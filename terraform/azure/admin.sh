@@ -2,7 +2,7 @@
 # a new app takes a while to start, and new roles up to ten minutes to work.
 set -u
 command=$1
-deadline=$(($(date +%s) + ${ADMIN_PATIENCE_SECONDS:-600}))
+deadline=$(($(date +%s) + ${ADMIN_TIMEOUT_SECONDS:-600}))
 
 app() { az functionapp "$@" --subscription "$SUBSCRIPTION" --resource-group "$GROUP" --name "$APP" --only-show-errors; }
 

@@ -1,7 +1,7 @@
 # Runs a command of the admin function at $URL, as gcloud's account. It keeps trying, since new roles take minutes to work.
 set -u
 command=$1
-deadline=$(($(date +%s) + ${ADMIN_PATIENCE_SECONDS:-420}))
+deadline=$(($(date +%s) + ${ADMIN_TIMEOUT_SECONDS:-420}))
 
 while :; do
 	# A person's account takes no audience, and a service account needs one.

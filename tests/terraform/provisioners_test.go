@@ -171,7 +171,7 @@ func TestACommandWaitsForNewRolesAndNeverFailsSilently(t *testing.T) {
 			{[]int{500}, 0, 1, true},
 		} {
 			tf, calls := withStandIns(t, c.statuses...)
-			tf.Variables = append(tf.Variables, "URL=https://shop-orders-admin.example", "SUBSCRIPTION=0", "GROUP=shop", "APP=shop-orders-admin", fmt.Sprint("ADMIN_PATIENCE_SECONDS=", c.patience))
+			tf.Variables = append(tf.Variables, "URL=https://shop-orders-admin.example", "SUBSCRIPTION=0", "GROUP=shop", "APP=shop-orders-admin", fmt.Sprint("ADMIN_TIMEOUT_SECONDS=", c.patience))
 			output, err := tf.Run("terraform/"+cloud, "sh", "admin.sh", "teardown")
 			if (err != nil) != c.fails || strings.Contains(output, "can fill its disk") != c.fails || !strings.Contains(output, "the cause\"") ||
 				strings.Count(calls("orders"), "teardown") != c.attempts || strings.Contains(output, "the-key") {

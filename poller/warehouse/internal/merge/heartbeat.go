@@ -23,7 +23,7 @@ type Heartbeat struct {
 	Delayed bool `json:"trails,omitempty"`
 }
 
-func (p Heartbeat) String() string {
-	text, _ := json.Marshal(p)
+func (h Heartbeat) String() string {
+	text, _ := json.Marshal(h)
 	return string(text)
 }

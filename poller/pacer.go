@@ -12,11 +12,15 @@ const (
 	// So one number serves for both: a message costs its size, or this if that is more.
 	leastCost = 1000
 
-	slowestRate = state.UnitRate / 10
+	// No stream admits less than a unit. Refusals far below that are not about this pipeline's rate, so going slower would not end them.
+	slowestShare = 0.5
 	// A refusal sets the rate to this share of what the stream took, and to no less than deepestCut of what it was.
 	cut, deepestCut = 0.95, 0.25
 	// Near the ceiling, the rate rises by creep a second. Away from it, that grows with the distance, up to fastestGrowth.
 	creep, climb, fastestGrowth = 0.025, 1.5, 0.6
+
+	// A refusal is taken for a limit if another follows within so many answers.
+	waryAnswers = 3
 
 	longestRefusalPause = 500 * time.Millisecond
 	meterStep           = 100 * time.Millisecond
@@ -35,7 +39,10 @@ type pacer struct {
 	busySince, lastCut time.Time
 	// refusedSince is zero unless the stream has throttled since it last accepted something.
 	refusedSince time.Time
-	accepted     meter
+	// wary counts down the answers after a refusal, and idleCut says that nothing was accepted since the last cut.
+	wary     int
+	idleCut  bool
+	accepted meter
 }
 
 // window is how much may be unacknowledged. What is accepted beyond a refusal is sent again if the run ends there, so it is kept small.
@@ -75,28 +82,32 @@ func (p *pacer) growth() float64 {
 }
 
 func (p *pacer) accept(now time.Time, cost int) {
+	p.wary = max(0, p.wary-1)
 	if p.accepted.add(now, cost); cost > 0 {
-		p.refusedSince = time.Time{}
+		p.refusedSince, p.idleCut = time.Time{}, false
 	}
 }
 
 // refuse lowers the rate, unless the request was under way at the last cut, or the stream has taken nothing since.
-func (p *pacer) refuse(began, now time.Time, wait time.Duration) {
-	news := began.After(p.lastCut) && p.refusedSince.IsZero()
+// Nor does a lone refusal of a whole request that asks for no wait: a service has those at any rate, and they would wear it down to nothing.
+func (p *pacer) refuse(began, now time.Time, wait time.Duration, partial bool) {
+	news := began.After(p.lastCut) && !p.idleCut && (partial || p.wary > 0 || wait > 0)
+	p.wary = waryAnswers
 	p.refusedSince = cmp.Or(p.refusedSince, now)
 	p.resume = later(p.resume, now.Add(max(wait, burst, min(now.Sub(p.refusedSince), longestRefusalPause))))
 	p.next, p.Penalty = later(p.next, p.resume), wait
 	if !news {
 		return
 	}
-	taken := float64(p.accepted.lastSecond(now))
+	// A worker may have only a part of a unit.
+	taken, slowest := float64(p.accepted.lastSecond(now)), min(slowestShare*state.UnitRate, cmp.Or(p.Rate, slowestShare*p.Ceiling, state.UnitRate))
 	if p.Rate == 0 {
 		p.Ceiling = max(taken, cmp.Or(p.Ceiling, state.UnitRate))
 	} else {
 		taken = p.limit(now, taken)
 		p.Ceiling = taken
 	}
-	p.Rate, p.lastCut = max(cut*taken, slowestRate), now
+	p.Rate, p.lastCut, p.idleCut = max(cut*taken, slowest), now, true
 	p.Ceiling = max(p.Ceiling, p.Rate)
 }
 

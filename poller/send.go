@@ -207,7 +207,7 @@ func (p *Publisher) settle(q *queue, sent []*entry, began time.Time, err error) 
 		p.outstanding, p.progress.Cost = p.outstanding-accepted, p.progress.Cost+int64(accepted)
 		p.pacer.accept(now, accepted)
 		if throttled, ok := errors.AsType[throttledError](err); ok {
-			p.pacer.refuse(began, now, throttled.wait)
+			p.pacer.refuse(began, now, throttled.wait, failed != nil)
 		}
 		p.retire()
 		p.ungate()
@@ -219,10 +219,11 @@ func (p *Publisher) settle(q *queue, sent []*entry, began time.Time, err error) 
 		p.progress.Doubtful = p.progress.Doubtful || !IsThrottled(err)
 		return sent
 	}
+	rest := failed
 	for i, e := range sent {
 		switch {
-		case len(failed) > 0 && failed[0] == i:
-			failed, again = failed[1:], append(again, e)
+		case len(rest) > 0 && rest[0] == i:
+			rest, again = rest[1:], append(again, e)
 		case len(again) > 0 && q.Lanes > 0:
 			// What follows a hole in a lane goes again, so that the row ends at its newest value.
 			again = append(again, e)

@@ -21,6 +21,8 @@ type meteredStream struct {
 	bySecond bool
 	// wait is how long it refuses everything after a refusal.
 	wait time.Duration
+	// stray is the share of requests that it refuses whatever their rate.
+	stray float64
 	// units may change as time passes.
 	units func(elapsed time.Duration) int
 
@@ -57,6 +59,9 @@ func (s *meteredStream) Send(_ context.Context, batch poller.Batch) error {
 	defer s.mu.Unlock()
 	s.sent += len(batch.Messages)
 	units, refusal := s.units(time.Since(s.began)), poller.Throttled(errors.New("too fast"), s.wait)
+	if s.random.Float64() < s.stray {
+		return refusal
+	}
 	if s.lanes > 0 {
 		if time.Now().Before(s.busyUntil) {
 			return refusal
@@ -142,4 +147,14 @@ func TestAPublisherUsesWhatAStreamAdmitsAndSendsLittleTwice(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestStrayRefusalsDoNotWearTheRateDown(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := &meteredStream{stray: 0.03, units: func(time.Duration) int { return 8 }}
+		if used := float64(s.relayFor(t, time.Minute, 5000)) * 5000 / 8e6 / time.Since(s.began).Seconds(); used < 0.6 {
+			t.Errorf("it used %.2f of the stream", used)
+		}
+	})
 }

@@ -22,7 +22,9 @@ type Allowance struct {
 
 // Divide gives each of some senders an equal share.
 func (a Allowance) Divide(senders int) []Allowance {
-	a.Rate, a.Ceiling = a.Rate/float64(senders), cmp.Or(a.Ceiling, UnitRate)/float64(senders)
+	if senders > 1 {
+		a.Rate, a.Ceiling = a.Rate/float64(senders), cmp.Or(a.Ceiling, UnitRate)/float64(senders)
+	}
 	return slices.Repeat([]Allowance{a}, senders)
 }
 

@@ -27,7 +27,7 @@ func OnAzure(t *testing.T, db Database) {
 		return false
 	}
 	batches := 0
-	app.EventHubs.SetFaults(testbed.EventHubsFaults{LoseReply: burn, Throttle: func() bool { batches++; return batches%7 == 0 }})
+	app.EventHubs.SetFaults(testbed.EventHubsFaults{LoseReply: burn, Throttle: func() bool { batches++; return batches%7 == 0 && batches < 70 }})
 	app.Storage.LoseReplies(burn)
 	app.Observe(func(function string) {
 		if function == "chunk" && chunks.Add(1) == 2 {

@@ -112,7 +112,6 @@ func (s *meteredStream) relayFor(t *testing.T, length time.Duration, size int) (
 // The clock is synctest's, so these figures do not depend on the machine.
 func TestAPublisherUsesWhatAStreamAdmitsAndSendsLittleTwice(t *testing.T) {
 	t.Parallel()
-	const length = 3 * time.Minute
 	for _, c := range []struct {
 		name          string
 		lanes, size   int
@@ -130,6 +129,8 @@ func TestAPublisherUsesWhatAStreamAdmitsAndSendsLittleTwice(t *testing.T) {
 		for _, bySecond := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, by the second %t", c.name, bySecond), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
+					// A stream that asks for a wait is tried only every minute or two, so its average takes longer to show.
+					length := 3*time.Minute + 180*c.wait
 					s := &meteredStream{lanes: c.lanes, bySecond: bySecond, wait: c.wait, units: func(elapsed time.Duration) int {
 						if elapsed < length/2 {
 							return c.before

@@ -228,12 +228,12 @@ func (d *deployment) checkActions(t *testing.T, policy []statement) {
 			}
 		}
 	}
-	// These serve tail and apply, which no function runs.
-	readers := []string{"infra/stream/kinesis/reader.go", "infra/stream/kinesis/feed.go", "infra/blob/s3blob/read.go"}
+	// These files and this action serve tail and apply, which no function runs.
+	readers := []string{"infra/stream/kinesis/reader.go", "infra/stream/kinesis/feed.go", "s3:GetObject"}
 	for path, code := range sources(t, ".go", "functions", "infra") {
 		for _, match := range regexp.MustCompile(`\b(\w+)\.(\w+)Input\{`).FindAllStringSubmatch(code, -1) {
 			action := strings.Replace(match[1]+":"+match[2], "lambda:Invoke", "lambda:InvokeFunction", 1)
-			if strings.Contains(code, "aws-sdk-go-v2/service/"+match[1]) && !d.used[action] && !slices.Contains(readers, path) {
+			if strings.Contains(code, "aws-sdk-go-v2/service/"+match[1]) && !d.used[action] && !slices.Contains(readers, path) && !slices.Contains(readers, action) {
 				t.Errorf("%s calls %s, which this test has not held to the policy", path, action)
 			}
 		}

@@ -97,8 +97,8 @@ func TestSetupRenewsTheFunctionsOfAReleasedLog(t *testing.T) {
 	r.expect(`c {"id":1} {"id":1,"name":"item"}`, `c {"id":2} {"id":2,"name":"b"}`)
 }
 
+// It runs alone, since roles belong to the whole server, and other tests make readers too.
 func TestDoctorNamesReadersToWhomTheLogShowsSecuredRows(t *testing.T) {
-	t.Parallel()
 	r := onPostgres(t).ready(items + "; ALTER TABLE items ENABLE ROW LEVEL SECURITY")
 	r.reader()
 	r.Fix("log-open-to-readers", false, r.exec, nil)

@@ -8,11 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -36,7 +34,7 @@ func (p *Pipeline) Poll(ctx context.Context) (Result, error) {
 	caughtUp := false
 	conclude := func(r *Run, err error) Result {
 		result := p.result(r, began)
-		result.CaughtUp = err == nil && caughtUp && !slices.ContainsFunc(r.State().Snapshots, state.Snapshot.Active)
+		result.CaughtUp = err == nil && caughtUp && !r.snapshotPending()
 		return result
 	}
 	run, err := p.withLease(ctx, waitCtx, wait, func(ctx context.Context, r *Run) (err error) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -130,7 +129,7 @@ func (r *Run) alternate(ctx context.Context, plan schedule, outcome *relayOutcom
 		if caughtUp {
 			r.noteCurrent(began)
 		}
-		pending := slices.ContainsFunc(r.State().Snapshots, state.Snapshot.Active)
+		pending := r.snapshotPending()
 		if pending && !r.paused() && (caughtUp || time.Since(lastTurn) > s.SnapshotWindow*3/4) {
 			worked, err := r.pipeline.Snapshots.Turn(ctx, r)
 			if lastTurn = time.Now(); worked {

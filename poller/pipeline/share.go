@@ -12,7 +12,7 @@ import (
 const (
 	// Writes are taken for a rate once they have gone on for so long. A burst is only a backlog.
 	sustained = 5 * time.Second
-	// usableShare of a stream is what pacing surely reaches.
+	// usableShare of a stream is what pacing aims to reach.
 	usableShare = 0.85
 )
 
@@ -22,9 +22,13 @@ func (r *Run) Allowance() state.Allowance { return r.publisher.Allowance() }
 // SetAllowance implements snapshot.Holder.
 func (r *Run) SetAllowance(a state.Allowance) { r.publisher.SetAllowance(a) }
 
+func (r *Run) snapshotPending() bool {
+	return slices.ContainsFunc(r.State().Snapshots, state.Snapshot.Active)
+}
+
 // Room implements poller.Checkpointer. The log's turn is as long as a window, so each gets about half of the stream.
 func (r *Run) Room() int {
-	if !slices.ContainsFunc(r.State().Snapshots, state.Snapshot.Active) {
+	if !r.snapshotPending() {
 		return math.MaxInt
 	}
 	return r.publisher.Fitting(r.pipeline.Settings.SnapshotWindow, math.MaxInt)

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -21,14 +22,14 @@ type call struct {
 	db                *pg.Session
 	slot, publication string
 	peek              bool
-	end               pg.LSN
+	from, end         pg.LSN
 	limit             int
 	// decoded, unless it is nil, is called once the server has decoded. The rows wait until it returns.
 	decoded func() error
 
-	rows    int
-	restart pg.LSN
-	took    time.Duration
+	rows, bytes int
+	restart     pg.LSN
+	took        time.Duration
 }
 
 func (c *call) run(ctx context.Context, d *decoder) error {
@@ -52,8 +53,8 @@ func (c *call) run(ctx context.Context, d *decoder) error {
 			began = time.Now()
 		}
 		for ; index == 1 && more; more = result.NextRow() {
-			c.rows++
 			row := result.Values()
+			c.rows, c.bytes = c.rows+1, c.bytes+len(row[1])+rowFraming
 			if err := d.accept(ctx, pg.LSN(binary.BigEndian.Uint64(row[0])), row[1]); err != nil {
 				return err
 			}
@@ -65,13 +66,41 @@ func (c *call) run(ctx context.Context, d *decoder) error {
 	}, pg.Query(watchClient), changes, pg.Query(`SELECT restart_lsn FROM pg_get_replication_slots() WHERE slot_name = $1`, c.slot))
 }
 
+func (c *call) overflowed(err error) bool { return c.rows == 0 && pg.HasState(err, pg.OverFileLimit) }
+
 // callOnce makes a call on the main connection.
 func (r *reader) callOnce(ctx context.Context) error {
-	c := &call{db: &r.main, slot: r.copyName, publication: r.Publication, peek: r.peeking, end: min(r.end, r.position.lsn+r.size.span), limit: min(r.size.rows, r.checkpoints.Room())}
+	rows, span := r.size.next()
+	c := &call{db: &r.main, slot: r.copyName, publication: r.Publication, peek: r.peeking, from: r.position.lsn, end: min(r.end, r.position.lsn+span), limit: min(rows, r.checkpoints.Room())}
 	if r.peeking {
 		c.slot = r.Slot
 	}
-	return r.finishCall(ctx, c, r.whileBusy(ctx, func() error { return c.run(ctx, r.decoder) }))
+	err := r.whileBusy(ctx, func() error { return c.run(ctx, r.decoder) })
+	if c.overflowed(err) {
+		return r.avoidFileLimit(ctx, c, err)
+	}
+	return r.finishCall(ctx, c, err)
+}
+
+// avoidFileLimit streams what a call had no room for, since that may be one transaction. Failing that, it makes smaller calls.
+func (r *reader) avoidFileLimit(ctx context.Context, c *call, refusal error) error {
+	r.size.overflowed(c.limit)
+	if r.dropCopy(ctx); r.mayStream() {
+		if err := r.openBacklogStream(ctx); err != nil {
+			return err
+		}
+	}
+	switch {
+	case r.backlog != nil:
+		return r.callStreamed(ctx)
+	case c.limit == 1:
+		return fmt.Errorf("the next transaction after %s alone needs a larger temporary file than Postgres allows. Raise temp_file_limit for the user of ROWFERRY_SOURCE, "+
+			"or let it make a replication connection, which needs no such file; nothing is lost meanwhile: %w", r.position.lsn, refusal)
+	}
+	if err := r.prepare(ctx); err != nil {
+		return err
+	}
+	return r.callOnce(ctx)
 }
 
 // finishCall takes in a call that has ended with err.
@@ -90,5 +119,7 @@ func (r *reader) finishCall(ctx context.Context, c *call, err error) error {
 	rereads := c.restart <= r.start.lsn
 	r.gained = r.gained || !rereads
 	r.size.adjust(c.took, c.rows, rereads)
+	r.size.weigh(c.rows, c.bytes, max(r.position.lsn, c.from)-c.from)
+	r.Swell, r.reread = r.size.unusualSwell(), max(r.position.lsn, c.restart)-c.restart
 	return nil
 }

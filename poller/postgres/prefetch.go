@@ -56,11 +56,12 @@ func (r *reader) startPrefetcher(ctx context.Context) {
 
 // prefetchNext starts a call on a copy of source, which must not stand beyond latest.
 func (r *reader) prefetchNext(source string, latest pg.LSN, lastLimit int) {
-	c, span := r.prefetcher, r.size.span
+	c := r.prefetcher
+	rows, span := r.size.next()
 	side, former := c.started%2, c.slots[c.started%2]
 	p := &prefetch{ready: make(chan struct{}), turn: make(chan struct{}), done: make(chan struct{}), call: call{
 		db: &c.sessions[side], slot: r.newCopyName(), publication: r.Publication, end: c.end,
-		limit: min(r.size.rows, lastLimit+max(prefetchStep, lastLimit/4)),
+		limit: min(rows, lastLimit+max(prefetchStep, lastLimit/4)),
 	}}
 	p.decoded = func() error {
 		close(p.ready)
@@ -85,7 +86,7 @@ func (r *reader) prefetchNext(source string, latest pg.LSN, lastLimit int) {
 		if p.err == nil && (confirmed >= p.end || confirmed > latest) {
 			p.err = errNothingLeft
 		}
-		if p.end = min(p.end, confirmed+span); p.err == nil {
+		if p.from, p.end = confirmed, min(p.end, confirmed+span); p.err == nil {
 			p.err = p.run(c.ctx, decoder)
 		}
 	}()
@@ -107,7 +108,10 @@ func (r *reader) publishPrefetched(ctx context.Context) (followed bool, _ error)
 	}
 	r.prefetchNext(p.slot, everything, p.limit)
 	close(p.turn)
-	<-p.done
+	if <-p.done; p.overflowed(p.err) {
+		r.closePrefetcher(ctx)
+		return true, r.avoidFileLimit(ctx, &p.call, p.err)
+	}
 	return true, r.finishCall(ctx, &p.call, p.err)
 }
 

@@ -31,11 +31,14 @@ type reader struct {
 	size         *callSize
 
 	// copyName is that of the temporary slot. The server drops it on any error, and then copied is false.
-	copyName        string
-	copied, peeking bool
+	copyName                string
+	copied, peeking, pooled bool
 	// prefetcher is nil unless a large backlog is being read.
 	prefetcher  *prefetcher
 	prefetchOff bool
+	// backlog is nil unless calls are streamed. reread is the WAL that the next SQL call would read again.
+	backlog *backlogStream
+	reread  pg.LSN
 	// stream is nil while the run makes SQL calls.
 	stream        *replicationStream
 	streamRefused bool
@@ -75,6 +78,7 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 	}
 	if caughtUp = r.position.lsn >= r.status.Flushed; caughtUp {
 		r.closePrefetcher(ctx)
+		r.closeBacklogStream(ctx)
 	}
 	if caughtUp && !r.reachedEnd {
 		r.reachedEnd, r.gained, r.LastRunRows = true, true, 0
@@ -99,10 +103,11 @@ func (r *reader) refresh(ctx context.Context) error {
 	if r.lowerHighWater(st); r.status == nil {
 		r.lagging = st.Slot.Confirmed-st.Slot.Restart > restartLag
 		// A pooler makes up the process id that it tells its clients.
-		r.peeking = st.PID != r.main.Conn.PID()
+		r.pooled = st.PID != r.main.Conn.PID()
+		r.peeking = r.pooled
 		r.encoder = pg.NewEncoder(r.settings, st.Database, r.out, r.start.String())
 		r.decoder = newDecoder(r)
-		r.size = newCallSize(ctx, r.LastRunRows)
+		r.size = newCallSize(ctx, &r.details, st.FileLimit)
 	}
 	r.status, r.released = st, st.Slot.Confirmed
 	if r.stream != nil {
@@ -128,7 +133,12 @@ func (r *reader) decode(ctx context.Context) error {
 			return err
 		}
 	}
-	if unread && r.prefetcher == nil && r.wantsPrefetch() {
+	if unread && r.backlog == nil && r.wantsBacklogStream() {
+		if err := r.openBacklogStream(ctx); err != nil {
+			return err
+		}
+	}
+	if unread && r.backlog == nil && r.prefetcher == nil && r.wantsPrefetch() {
 		if err := r.alignSlot(ctx); err != nil {
 			return err
 		}
@@ -137,6 +147,9 @@ func (r *reader) decode(ctx context.Context) error {
 	// The server decodes meanwhile, if prefetching has started.
 	if err := r.decoder.relations.preload(ctx); err != nil || !unread {
 		return err
+	}
+	if r.backlog != nil {
+		return r.callStreamed(ctx)
 	}
 	if r.prefetcher != nil {
 		if followed, err := r.publishPrefetched(ctx); followed || err != nil {

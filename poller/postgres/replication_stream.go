@@ -49,7 +49,7 @@ func (r *reader) wantsStream() bool {
 	case st.Standby || r.awaited(st.Standbys).Names != "" || st.Standbys.Slots != nil:
 		return false
 	}
-	return r.prefetcher == nil && r.position.step == 0 && st.Flushed < r.position.lsn+longestStreamedBacklog && !slices.ContainsFunc(r.checkpoints.State().Snapshots, state.Snapshot.Active)
+	return r.prefetcher == nil && r.backlog == nil && r.position.step == 0 && st.Flushed < r.position.lsn+longestStreamedBacklog && !slices.ContainsFunc(r.checkpoints.State().Snapshots, state.Snapshot.Active)
 }
 
 // startStream leaves the run to SQL calls if the server, or something before it, refuses.
@@ -118,9 +118,7 @@ func (r *reader) checkCatalog(ctx context.Context) error {
 func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 	defer func() { r.checkpoints.Watermark(r.position.append(nil)) }()
 	w, inside, idle := r.stream, false, r.position.lsn
-	failed := func(err error) error {
-		return r.explain(ctx, fmt.Errorf("the replication connection that streams the slot %s ended; the next run goes on from the checkpoint: %w", r.Slot, err))
-	}
+	failed := func(err error) error { return r.explain(ctx, r.streamEnded(err)) }
 	var until time.Time
 	for now := time.Now(); inside || until.IsZero() || now.Before(until); {
 		if !now.Before(until) {
@@ -159,6 +157,10 @@ func (r *reader) listen(ctx context.Context) (caughtUp bool, err error) {
 		err = r.checkCatalog(ctx)
 	}
 	return caughtUp, err
+}
+
+func (r *reader) streamEnded(err error) error {
+	return fmt.Errorf("the replication connection that streams the slot %s ended; the next run goes on from the checkpoint: %w", r.Slot, err)
 }
 
 // checkRelation checks the catalog at once if a Relation message shows that the last check is out of date.

@@ -62,6 +62,8 @@ type details struct {
 	// LastRunRows is set while runs end in the middle of a call: the rows that the last one got through.
 	// It keeps the server from decoding far more than a slow stream can take.
 	LastRunRows int `json:"pace,omitempty"`
+	// Swell is set while the results of calls are several times the size of their WAL.
+	Swell int `json:"swell,omitempty"`
 }
 
 // checkpoint is a state.Checkpoint as this source understands it.
@@ -92,6 +94,7 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 	}
 	if s.reader != nil {
 		s.reader.closeStream()
+		s.reader.closeBacklogStream(context.Background())
 		s.main.Close() // with any copy of the earlier slot
 	}
 	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position}
@@ -119,6 +122,7 @@ func (s *Source) Release(ctx context.Context, saved string) error {
 func (s *Source) Close(ctx context.Context) {
 	if s.reader != nil {
 		s.reader.closePrefetcher(ctx)
+		s.reader.closeBacklogStream(ctx)
 		s.reader.closeStream()
 		s.reader.dropCopy(ctx)
 		s.reader = nil

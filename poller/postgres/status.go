@@ -22,6 +22,8 @@ type status struct {
 	Standby  bool
 	Database string
 	PID      uint32
+	// FileLimit is temp_file_limit in bytes, and negative if there is none.
+	FileLimit int64
 
 	Slot        *slotStatus
 	Publication *publicationStatus
@@ -64,7 +66,7 @@ const serverSQL = `SELECT json_build_object(
 		FROM txid_current_snapshot() now, txid_snapshot_xmin(now) oldest, txid_snapshot_xmax(now) next WHERE oldest < next) END,
 	'system', (SELECT system_identifier::text FROM pg_control_system()),
 	'database', current_database(), 'database_id', (SELECT oid FROM pg_database WHERE datname = current_database()),
-	'pid', pg_backend_pid())
+	'pid', pg_backend_pid(), 'fileLimit', pg_size_bytes(current_setting('temp_file_limit')))
 FROM (SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END AS flushed OFFSET 0) wal`
 
 const slotSQL = `SELECT json_build_object('slot', json_build_object('plugin', plugin, 'database', database, 'active', active,

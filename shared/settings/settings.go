@@ -42,7 +42,7 @@ type Settings struct {
 	MaxEventsPerSecond int `default:"0" desc:"most events that the pipeline publishes in a second, snapshots included; 0 is no limit"`
 	MaxBytesPerSecond  int `default:"0" desc:"the same for bytes"`
 
-	ReplicationProtocol bool `default:"true" desc:"whether a lingering run may use a replication connection to Postgres"`
+	ReplicationProtocol bool `default:"true" desc:"whether a run may use a replication connection to Postgres, to linger or for what SQL calls cannot read"`
 
 	SlotName        string `desc:"replication slot (default from NAME)"`
 	PublicationName string `desc:"publication (default from NAME)"`

@@ -49,6 +49,7 @@ const (
 	ObjectInUse           = "55006"
 	LockNotAvailable      = "55P03"
 	TooManySlots          = "53400"
+	OverFileLimit         = "53400"
 	NotSupported          = "0A000"
 	untranslatable        = "22P05"
 )

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -61,10 +62,11 @@ func (o Overflow) Fetch(ctx context.Context, open Opener) ([]byte, error) {
 	}
 	defer func() { _ = body.Close() }()
 	// One byte more is enough to expose a longer value.
-	value, err := io.ReadAll(io.LimitReader(body, o.Bytes+1))
-	if err != nil {
+	buffer := bytes.NewBuffer(make([]byte, 0, min(max(o.Bytes, 0), mostReserved)+bytes.MinRead+1))
+	if _, err := buffer.ReadFrom(io.LimitReader(body, o.Bytes+1)); err != nil {
 		return nil, fmt.Errorf("read overflow %s: %w", o.URL, err)
 	}
+	value := buffer.Bytes()
 	if int64(len(value)) != o.Bytes {
 		return nil, fmt.Errorf("%w: %s is not %d bytes long", ErrOverflowMismatch, o.URL, o.Bytes)
 	}
@@ -73,6 +75,9 @@ func (o Overflow) Fetch(ctx context.Context, open Opener) ([]byte, error) {
 	}
 	return value, nil
 }
+
+// mostReserved bounds the memory that Fetch sets aside on a pointer's word alone.
+const mostReserved = 512 << 20
 
 func (o Overflow) complete() bool {
 	return o.URL != "" && o.Bytes > 0 && len(o.SHA256) == hex.EncodedLen(sha256.Size)

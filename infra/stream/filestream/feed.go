@@ -142,13 +142,12 @@ func (r *reader) read(ctx context.Context) (os.FileInfo, error) {
 	}
 	r.lines.Reset(io.NewSectionReader(r.handle, r.offset, end-r.offset))
 	message := &feed.Message{Shard: r.path}
+	var long []byte
 	for ctx.Err() == nil {
 		line, err := r.lines.ReadSlice('\n')
 		if errors.Is(err, bufio.ErrBufferFull) {
-			var rest []byte
-			line = bytes.Clone(line)
-			rest, err = r.lines.ReadBytes('\n')
-			line = append(line, rest...)
+			line, err = r.longLine(long, len(line))
+			long = line
 		}
 		if errors.Is(err, io.EOF) {
 			return info, nil
@@ -162,6 +161,21 @@ func (r *reader) read(ctx context.Context) (os.FileInfo, error) {
 		r.offset, r.mark = r.offset+int64(len(line)), markOf(line)
 	}
 	return nil, context.Cause(ctx)
+}
+
+// longLine finds the end of a line of which size bytes are read, and then reads it again whole, so that it is held only once.
+func (r *reader) longLine(buffer []byte, size int) ([]byte, error) {
+	for full := true; full; {
+		part, err := r.lines.ReadSlice('\n')
+		if size, full = size+len(part), errors.Is(err, bufio.ErrBufferFull); err != nil && !full {
+			return nil, err
+		}
+	}
+	if cap(buffer) < size {
+		buffer = make([]byte, size)
+	}
+	_, err := r.handle.ReadAt(buffer[:size], r.offset)
+	return buffer[:size], err
 }
 
 func (r *reader) close() {

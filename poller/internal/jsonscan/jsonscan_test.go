@@ -3,6 +3,7 @@ package jsonscan
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 	"testing"
 	"unicode/utf8"
 )
@@ -33,4 +34,21 @@ func TestWhatIsCutShortIsNoObject(t *testing.T) {
 			t.Errorf("%s was taken for an object", object[:end])
 		}
 	}
+}
+
+func FuzzAppendStringAgreesWithTheStandardLibrary(f *testing.F) {
+	for _, seed := range []string{``, `é`, `a\"\\\/\b\f\n\r\tz`, `\u00e9\u0000`, `\ud83d\ude00!`, `\ud83d`, `\ud83d\u0041`, `\ude00\ud83d\ude00`, `\x`, `\u12`, `\u+123`, `\`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, inner string) {
+		if !utf8.ValidString(inner) || strings.ContainsFunc(strings.NewReplacer(`\\`, "", `\"`, "").Replace(inner), func(r rune) bool { return r < ' ' || r == '"' }) {
+			return // Those are not its to find.
+		}
+		var want string
+		value := []byte(`"` + inner + `"`)
+		err := json.Unmarshal(value, &want)
+		if got, ok := AppendString(value[:0], value); ok != (err == nil) || ok && string(got) != want {
+			t.Errorf("got %q (%t), want %q (%v)", got, ok, want, err)
+		}
+	})
 }

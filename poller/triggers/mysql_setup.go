@@ -240,6 +240,9 @@ func (m *mysqlEngine) checkEvents(ctx context.Context, c *checkpoint, l *listing
 		}
 		definition := cat.define(m.settings, captured, &table.Layout)
 		compiled, err := encoder.Compile(definition)
+		if err == nil {
+			err = encoder.CheckWidth(compiled, out.Warn)
+		}
 		if err != nil {
 			return tables, err
 		}

@@ -129,6 +129,9 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 		if err = cmp.Or(err, checkName(table.String())); err != nil {
 			return tables, err
 		}
+		if err := encoder.CheckWidth(compiled, out.Warn); err != nil {
+			return tables, err
+		}
 		for i, column := range definition.Columns {
 			if err := checkName(envelope.Qualify(table.TableName, column.Name)); err != nil && compiled.Reads(i) {
 				return tables, err

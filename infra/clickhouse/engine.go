@@ -81,6 +81,9 @@ func (e *Engine) post(ctx context.Context, body io.Reader, width int, visit func
 	if err != nil {
 		return err
 	}
+	if sized, ok := body.(*insertBody); ok {
+		request.ContentLength = sized.size
+	}
 	if password, _ := e.user.Password(); e.user != nil {
 		request.SetBasicAuth(e.user.Username(), password)
 	}

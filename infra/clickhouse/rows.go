@@ -1,7 +1,6 @@
 package clickhouse
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -25,10 +24,14 @@ func (e *Engine) Write(ctx context.Context, t *warehouse.Table, rows []*warehous
 	}
 	text := fmt.Appendf(nil, "INSERT INTO %s (%s, %s) FORMAT TabSeparated\n", qualified(t.Name), strings.Join(names(t), ", "), ownColumns)
 	var number big.Int
+	var body insertBody
 	for _, row := range rows {
 		for i, value := range row.Values {
 			if value == nil || row.Deleted && !t.Soft && !slices.Contains(t.Key, i) {
 				text = tabtext.AppendNull(text)
+			} else if len(value) > tabtext.PieceBytes && typeName(t.Columns[i].Type) == "String" {
+				body.add(text, value, t.Columns[i].Type.Kind == warehouse.Bytes)
+				text = nil
 			} else if value, err = e.native(&t.Columns[i], value); err != nil {
 				return err
 			} else if t.Columns[i].Type.Kind == warehouse.Bytes {
@@ -45,7 +48,7 @@ func (e *Engine) Write(ctx context.Context, t *warehouse.Table, rows []*warehous
 		}
 		text = append(text, '\n')
 	}
-	if err := e.post(ctx, bytes.NewReader(text), 0, nil); err != nil || t.Log {
+	if err := e.post(ctx, body.finish(text), 0, nil); err != nil || t.Log {
 		return err
 	}
 	// Another process may have purged meanwhile what this has just brought back.

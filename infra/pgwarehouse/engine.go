@@ -1,5 +1,5 @@
-// Package pgwarehouse is the warehouse on Postgres. A batch, its changes of shape and the
-// place in the stream are one transaction. It keeps nothing in its session, so a pooler may lie between.
+// Package pgwarehouse is the warehouse on Postgres. Rows, changes of shape and the
+// place in the stream are written in transactions. It keeps nothing in its session, so a pooler may lie between.
 package pgwarehouse
 
 import (
@@ -32,8 +32,11 @@ type Engine struct {
 	config     *pgconn.Config
 	connection *pgconn.PgConn
 	prepared   bool
-	// staged holds the staging tables that this transaction has filled.
-	staged map[string]bool
+	// staged holds the staging tables that this transaction has filled, and stages those that outlast one.
+	staged, stages map[string]bool
+	// known is empty and queued is nil, except within Together.
+	known  survey
+	queued *queue
 }
 
 // New connects on first use. Its error does not quote the URL, which may hold a password.
@@ -45,7 +48,7 @@ func New(url string) (*Engine, error) {
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "rowferry")
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
-	return &Engine{config: config}, nil
+	return &Engine{config: config, stages: map[string]bool{}}, nil
 }
 
 // splitsPassword reports whether the driver took the rest of a password with a slash or an @
@@ -76,13 +79,14 @@ func (e *Engine) Close() {
 	}
 }
 
-func (e *Engine) connect(ctx context.Context) (err error) {
+// ready connects, and sends what was put off, so that a request may follow.
+func (e *Engine) ready(ctx context.Context) (err error) {
 	if e.connection == nil {
 		if e.connection, err = pgconn.ConnectConfig(ctx, e.config); err != nil {
 			return fmt.Errorf("cannot connect to the warehouse; check ROWFERRY_WAREHOUSE: %w", err)
 		}
 	}
-	return nil
+	return e.flush(ctx)
 }
 
 // Atomically implements warehouse.Engine. A writer that freezes is cut off, so that it does not keep the lock.
@@ -102,7 +106,7 @@ func (e *Engine) Atomically(ctx context.Context, work func() error) error {
 }
 
 func (e *Engine) exec(ctx context.Context, sql string) error {
-	if err := e.connect(ctx); err != nil {
+	if err := e.ready(ctx); err != nil {
 		return err
 	}
 	return explain(e.connection.Exec(ctx, sql).Close())
@@ -110,7 +114,7 @@ func (e *Engine) exec(ctx context.Context, sql string) error {
 
 // query visits rows, whose values are valid during the visit.
 func (e *Engine) query(ctx context.Context, visit func(values [][]byte) error, sql string, arguments ...string) (err error) {
-	if err := e.connect(ctx); err != nil {
+	if err := e.ready(ctx); err != nil {
 		return err
 	}
 	batch, texts := &pgconn.Batch{}, make([][]byte, len(arguments))

@@ -63,6 +63,7 @@ func (e *Engine) Erase(ctx context.Context, t *warehouse.Table, erasure warehous
 		return err
 	}
 	for _, r := range relations {
+		delete(e.known.types, r.name)
 		own := warehouse.Erasure{Secrets: slices.DeleteFunc(slices.Clone(erasure.Secrets), r.lacks)}
 		if r.name == qualified(t.Name) {
 			own.KeepAll, own.KeepDeleted = erasure.KeepAll, erasure.KeepDeleted

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"maps"
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/warehouse"
@@ -72,13 +73,21 @@ func asJSON(value any) string {
 
 // Notes implements warehouse.Engine.
 func (e *Engine) Notes(ctx context.Context, table settings.TableName) (map[string]string, error) {
+	if notes, known := e.known.notes[table]; known {
+		return maps.Clone(notes), nil
+	}
 	return e.ownPairs(ctx, "SELECT name, value FROM _rowferry.notes WHERE (table_schema, table_name) = ($1, $2)", table.Schema, table.Name)
 }
 
 // Note implements warehouse.Engine.
 func (e *Engine) Note(ctx context.Context, table settings.TableName, notes map[string]string) error {
-	return e.query(ctx, nil, `INSERT INTO _rowferry.notes AS n SELECT $1, $2, * FROM json_each_text($3)
-		ON CONFLICT (table_schema, table_name, name) DO UPDATE SET value = excluded.value WHERE excluded.value > n.value`, table.Schema, table.Name, asJSON(notes))
+	if known := e.known.notes[table]; known != nil {
+		for name, value := range notes {
+			known[name] = max(known[name], value)
+		}
+	}
+	return e.change(ctx, `INSERT INTO _rowferry.notes AS n SELECT $1, $2, * FROM json_each_text($3)
+		ON CONFLICT (table_schema, table_name, name) DO UPDATE SET value = excluded.value WHERE excluded.value > n.value`, []byte(table.Schema), []byte(table.Name), []byte(asJSON(notes)))
 }
 
 // AllNotes implements warehouse.Engine.
@@ -97,11 +106,14 @@ func (e *Engine) AllNotes(ctx context.Context, visit func(settings.TableName, ma
 
 // DeleteNotes implements warehouse.Engine.
 func (e *Engine) DeleteNotes(ctx context.Context, table settings.TableName, names []string) error {
+	delete(e.known.notes, table)
 	return e.query(ctx, nil, "DELETE FROM _rowferry.notes WHERE (table_schema, table_name) = ($1, $2) AND $3::jsonb ? name", table.Schema, table.Name, asJSON(names))
 }
 
 // Forget implements warehouse.Engine.
 func (e *Engine) Forget(ctx context.Context, table settings.TableName, except ...string) error {
+	delete(e.known.notes, table)
+	delete(e.known.types, deletedKeys(table))
 	if err := e.exec(ctx, "DROP TABLE IF EXISTS "+deletedKeys(table)); err != nil {
 		return err
 	}
@@ -115,8 +127,8 @@ func (e *Engine) Cursors(ctx context.Context, pipeline string) (map[string]strin
 
 // SaveCursors implements warehouse.Engine.
 func (e *Engine) SaveCursors(ctx context.Context, pipeline string, cursors map[string]string) error {
-	return e.query(ctx, nil, `INSERT INTO _rowferry.cursors SELECT $1, * FROM json_each_text($2)
-		ON CONFLICT (pipeline, shard) DO UPDATE SET cursor = excluded.cursor`, pipeline, asJSON(cursors))
+	return e.change(ctx, `INSERT INTO _rowferry.cursors SELECT $1, * FROM json_each_text($2)
+		ON CONFLICT (pipeline, shard) DO UPDATE SET cursor = excluded.cursor`, []byte(pipeline), []byte(asJSON(cursors)))
 }
 
 // Park implements warehouse.Engine.

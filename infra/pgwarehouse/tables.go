@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -75,6 +76,9 @@ func keyOf(t *warehouse.Table) (key []warehouse.Column) {
 
 // types is empty for a table that does not exist.
 func (e *Engine) types(ctx context.Context, table string) (map[string]string, error) {
+	if types, known := e.known.types[table]; known {
+		return types, nil
+	}
 	return e.pairs(ctx, "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = to_regclass($1) AND NOT attisdropped", table)
 }
 
@@ -85,15 +89,24 @@ func (e *Engine) Look(ctx context.Context, table settings.TableName) (exists, ou
 }
 
 // ensureSchema asks first, because even IF NOT EXISTS needs the right to create one.
-func (e *Engine) ensureSchema(ctx context.Context, name string) error {
-	if exists, err := e.finds(ctx, "SELECT FROM pg_namespace WHERE nspname = $1", fit(name)); exists || err != nil {
+func (e *Engine) ensureSchema(ctx context.Context, name string) (err error) {
+	exists, known := e.known.schemas[name]
+	if known {
+		e.known.schemas[name] = true
+	} else {
+		exists, err = e.finds(ctx, "SELECT FROM pg_namespace WHERE nspname = $1", fit(name))
+	}
+	if exists || err != nil {
 		return err
 	}
-	return e.exec(ctx, "CREATE SCHEMA "+pgx.Identifier{fit(name)}.Sanitize())
+	return e.change(ctx, "CREATE SCHEMA "+pgx.Identifier{fit(name)}.Sanitize())
 }
 
 // Ensure implements warehouse.Engine.
 func (e *Engine) Ensure(ctx context.Context, t *warehouse.Table) error {
+	if err := poller.CheckPostgresWidth(t.Name, len(t.Columns)); err != nil {
+		return warehouse.Stopf("%w, and run `rowferry setup`", err)
+	}
 	own := positionDefinition + ", " + inherited + " text"
 	if t.Soft {
 		own += ", " + deleted + " boolean NOT NULL DEFAULT false"
@@ -113,7 +126,8 @@ func (e *Engine) ensure(ctx context.Context, table string, columns []warehouse.C
 		return err
 	}
 	if len(types) == 0 {
-		return e.exec(ctx, fmt.Sprintf("CREATE TABLE %s (%s, %s, PRIMARY KEY (%s))", table, list(columns, "%s %s", ", "), own, list(key, "%[1]s", ", ")))
+		delete(e.known.types, table)
+		return e.change(ctx, fmt.Sprintf("CREATE TABLE %s (%s, %s, PRIMARY KEY (%s))", table, list(columns, "%s %s", ", "), own, list(key, "%[1]s", ", ")))
 	}
 	var sql []string
 	for _, c := range columns {
@@ -134,5 +148,6 @@ func (e *Engine) ensure(ctx context.Context, table string, columns []warehouse.C
 	if len(sql) == 0 {
 		return nil
 	}
+	delete(e.known.types, table)
 	return e.exec(ctx, strings.Join(sql, "; "))
 }

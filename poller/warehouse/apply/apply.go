@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"runtime"
 	"slices"
 	"time"
 
@@ -73,9 +74,10 @@ type session struct {
 func (a *Applier) Apply(ctx context.Context) (result Applied, err error) {
 	c := merge.NewCatalog(a.Settings, a.Engine, a.Store, merge.NewWarnings(a.Log))
 	c.RequestsSnapshots = true
+	w := &writer{Applier: a, Catalog: c}
 	s := &session{
 		Applier: a, Warnings: c.Warnings, decoder: merge.NewDecoder(a.Settings, a.Engine, a.Store, a.Overflow), filling: newBatch(),
-		writer: &writer{Applier: a, Catalog: c}, sweeper: &sweeper{Applier: a, Catalog: c, swept: map[settings.TableName]events.Position{}},
+		writer: w, sweeper: newSweeper(w),
 	}
 	s.warnOfSettings()
 	err = s.run(ctx)
@@ -103,8 +105,8 @@ func (s *session) warnOfSettings() {
 	}
 }
 
-func (s *session) run(ctx context.Context) error {
-	if err := s.sweeper.refresh(ctx); err != nil {
+func (s *session) run(ctx context.Context) (err error) {
+	if s.sweeper.state, err = s.writer.State.Load(ctx); err != nil {
 		return err
 	}
 	if err := s.Engine.Prepare(ctx); err != nil {
@@ -122,6 +124,9 @@ func (s *session) run(ctx context.Context) error {
 		Lost:  s.lost,
 	})
 	for {
+		if err := s.sweeper.learn(ctx); err != nil {
+			return err
+		}
 		if err := s.writer.Review(ctx, &s.sweeper.state); err != nil {
 			return err
 		}
@@ -135,7 +140,7 @@ func (s *session) run(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := s.sweeper.refresh(ctx); err != nil {
+		if s.sweeper.state, err = s.writer.State.Load(ctx); err != nil {
 			return err
 		}
 	}
@@ -143,7 +148,7 @@ func (s *session) run(ctx context.Context) error {
 
 // round reads to the stream's end. The snapshots that had finished before it have then been applied, from every shard.
 func (s *session) round(ctx context.Context) (done bool, _ error) {
-	newest := s.newest
+	newest, began := s.newest, time.Now()
 	reach, err := s.feed.CatchUp(ctx)
 	if s.empty = feed.IsEmpty(err); s.empty {
 		s.Warn(err.Error())
@@ -161,7 +166,10 @@ func (s *session) round(ctx context.Context) (done bool, _ error) {
 		}
 	}
 	s.AcceptGap = false
-	return !reach.More, s.sweeper.sweep(ctx, reach, s.writer.saved[gapCursor], s.Once && !reach.More)
+	if err := s.sweeper.sweep(ctx, reach, s.Once && !reach.More); err != nil {
+		return false, err
+	}
+	return !reach.More, s.writer.expire(ctx, &s.sweeper.state, began, reach)
 }
 
 func (s *session) visit(ctx context.Context, m *feed.Message) error {
@@ -170,12 +178,24 @@ func (s *session) visit(ctx context.Context, m *feed.Message) error {
 			return err
 		}
 	}
+	before := s.filling.size()
+	if err := s.add(ctx, m); err != nil || max(len(m.Value), s.filling.size()-before) <= merge.BatchBytes {
+		return err
+	}
+	// A value that is larger than a batch is written and freed at once, so that two such are never held.
+	defer runtime.GC()
+	return s.flush(ctx)
+}
+
+func (s *session) add(ctx context.Context, m *feed.Message) error {
 	b, parks := s.filling, s.Settings.WarehouseOnBadMessage == "park"
 	c, err := s.decoder.Decode(ctx, &m.Record, &b.memory)
 	if err == nil && c.Layout == nil {
 		return nil
 	}
-	if c.Shard, c.Offset = m.Shard, m.Offset; parks {
+	if c.Shard, c.Offset = m.Shard, m.Offset; parks && len(m.Value) > merge.BatchBytes {
+		c.Message = m.Value // It is written before the visit ends.
+	} else if parks {
 		c.Message = b.memory.Keep(m.Value)
 	}
 	if err == nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// batch is what one transaction writes.
+// batch is what is written before the cursors move.
 type batch struct {
 	// followsGap says that messages before it have expired unread.
 	followsGap bool
@@ -53,27 +53,50 @@ type writer struct {
 	parked int64
 }
 
-// write saves the cursors with the rows, or without transactions after them.
+// write takes a transaction for each group of tables. It saves the cursors in the last, or without transactions after the rows.
 func (w *writer) write(ctx context.Context, b *batch) error {
-	err := w.Atomically(ctx, func() error {
-		for source, changes := range b.tables {
-			if err := w.Merge(ctx, source, *changes, true); err != nil {
-				return err
-			}
+	sources := slices.Collect(maps.Keys(b.tables))
+	for ; len(sources) > merge.GroupTables; sources = sources[merge.GroupTables:] {
+		if err := w.writeGroup(ctx, b, sources[:merge.GroupTables], func() error { return nil }); err != nil {
+			return err
 		}
-		return w.finish(ctx, b)
-	})
-	if errors.As(err, new(*warehouse.RefusedError)) && !errors.As(err, new(*warehouse.StopError)) {
-		for source, changes := range b.tables {
-			if err := w.bisect(ctx, source, *changes, b); err != nil {
-				return err
-			}
-		}
-		err = w.Atomically(ctx, func() error { return w.finish(ctx, b) })
 	}
+	if err := w.writeGroup(ctx, b, sources, func() error { return w.finish(ctx, b) }); err != nil {
+		return err
+	}
+	maps.Copy(w.saved, b.cursors)
+	w.parked += int64(len(b.parked))
+	return nil
+}
+
+func (w *writer) writeGroup(ctx context.Context, b *batch, sources []settings.TableName, finish func() error) error {
+	err := w.Together(ctx, sources, func() error {
+		for _, source := range sources {
+			if err := w.Merge(ctx, source, *b.tables[source], true); err != nil {
+				return err
+			}
+		}
+		return finish()
+	})
+	if !errors.As(err, new(*warehouse.RefusedError)) || errors.As(err, new(*warehouse.StopError)) {
+		return err
+	}
+	for _, source := range sources {
+		if err := w.bisect(ctx, source, *b.tables[source], b); err != nil {
+			return err
+		}
+	}
+	return w.Atomically(ctx, finish)
+}
+
+// saveCursor is for one that names no shard. No batch may be under way.
+func (w *writer) saveCursor(ctx context.Context, name, cursor string) error {
+	if w.saved[name] == cursor {
+		return nil
+	}
+	err := w.Atomically(ctx, func() error { return w.Engine.SaveCursors(ctx, w.Settings.Name, map[string]string{name: cursor}) })
 	if err == nil {
-		maps.Copy(w.saved, b.cursors)
-		w.parked += int64(len(b.parked))
+		w.saved[name] = cursor
 	}
 	return err
 }

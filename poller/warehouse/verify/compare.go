@@ -3,29 +3,26 @@ package verify
 import (
 	"context"
 	"errors"
-	"slices"
+	"runtime"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
+	"github.com/rowferry/rowferry/shared/settings"
 )
 
-const (
-	// A key's range is the first bits of its hash, since source, warehouse and Go may each sort text in another way.
-	rangeBits = 20
-	// narrowBytes bounds the rows that are compared one by one at a time. Each costs rowBytes besides its values.
-	narrowBytes, rowBytes = 96 << 20, 256
-)
+// narrowBytes bounds the rows that are compared one by one at a time. Each side of one costs rowBytes besides its key and its checksums.
+const narrowBytes, rowBytes = 64 << 20, 256
 
 var errFilled = errors.New("the table was empty, and no longer is")
 
 // comparison is of one table.
 type comparison struct {
-	*Verifier
-	*merge.Catalog
+	*verification
 	source *sourceTable
-	result *Verified
+	// upcoming names it, and the tables that follow.
+	upcoming []settings.TableName
 
 	t *merge.Target
 	// compared holds the indexes of the columns that both sides have.
@@ -41,16 +38,20 @@ type digest struct {
 }
 
 func (c *comparison) digest(d *digest, row [][]byte) (keyRange, sum uint64) {
-	d.identity, d.columns, d.size = c.t.AppendIdentity(d.identity[:0], row), d.columns[:0], rowBytes
+	d.identity, d.columns, d.size = c.t.AppendIdentity(d.identity[:0], row), d.columns[:0], rowBytes+12*len(c.compared)
+	d.size += 2 * len(d.identity)
 	sum = xxhash.Sum64(d.identity)
 	// Unmixed, the key's hash would cancel that of the same value as a column, and leave nothing of the row.
 	keyRange, sum = sum>>(64-rangeBits), mix(sum)
 	for _, i := range c.compared {
-		d.scratch = merge.AppendField(d.scratch[:0], &c.t.Columns[i], row[i])
-		d.columns, d.size = append(d.columns, xxhash.Sum64(d.scratch)), d.size+16
-		if sum = mix(sum ^ d.columns[len(d.columns)-1]); c.Repair {
-			d.size += len(row[i]) + merge.SliceBytes
+		var own uint64
+		if column := &c.t.Columns[i]; row[i] != nil && merge.IsVerbatim(column) {
+			own = xxhash.Sum64(row[i]) // It may be too large to copy.
+		} else if row[i] != nil {
+			d.scratch = merge.AppendField(d.scratch[:0], column, row[i])
+			own = xxhash.Sum64(d.scratch)
 		}
+		d.columns, sum = append(d.columns, own), mix(sum^own)
 	}
 	return keyRange, sum
 }
@@ -70,20 +71,12 @@ func (c *comparison) run(ctx context.Context) error {
 	} else if hidden != nil {
 		c.report(Difference{Table: c.t.Source.String(), Kind: "hidden", Columns: hidden, Repaired: c.Repair})
 	}
-	sums, sizes, err := c.checksums(ctx)
-	if err != nil {
+	if err := c.checksums(ctx); err != nil {
 		return err
 	}
-	ranges, size := map[uint64]bool{}, 0
-	for i, sum := range sums {
-		if sum != 0 {
-			ranges[uint64(i)], size = true, size+int(sizes[i])
-		}
-		if size > narrowBytes || i == len(sums)-1 && len(ranges) > 0 {
-			if err := c.narrow(ctx, ranges); err != nil {
-				return err
-			}
-			ranges, size = map[uint64]bool{}, 0
+	for ranges := range c.sums.differing(narrowBytes) {
+		if err := c.narrow(ctx, ranges); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -94,13 +87,19 @@ func (c *comparison) describe(ctx context.Context) (err error) {
 	if err := c.source.probe(ctx); err != nil {
 		return err
 	}
+	if err := c.Expect(ctx, c.upcoming); err != nil {
+		return err
+	}
 	l := c.source.layout
 	if l == nil {
 		c.t, err = c.Read(ctx, c.source.job.Table.TableName)
 		return err
 	}
 	var missing []string
-	if c.t, missing, err = c.ReadFor(ctx, l); err != nil {
+	if c.t, missing, err = c.ReadFor(ctx, l); err == nil && missing != nil {
+		c.t, missing, err = c.ReadFor(ctx, l) // The first answer may be from before the source was read.
+	}
+	if err != nil {
 		return err
 	}
 	if missing != nil {
@@ -115,45 +114,54 @@ func (c *comparison) describe(ctx context.Context) (err error) {
 	return nil
 }
 
-func (c *comparison) report(d Difference) {
+func (c *verification) report(d Difference) {
 	if c.result.Differences++; d.Repaired {
 		c.result.Repaired++
 	}
 	c.Report(d)
 }
 
-// checksums returns, for each key range, the source's less the warehouse's, and about what its rows take.
-func (c *comparison) checksums(ctx context.Context) (sums []uint64, sizes []uint32, err error) {
-	sums, sizes = make([]uint64, 1<<rangeBits), make([]uint32, 1<<rangeBits)
+// checksums leaves in sums the source's less the warehouse's.
+func (c *comparison) checksums(ctx context.Context) error {
+	c.sums.reset()
 	var d digest
-	if err := c.scanSource(ctx, nil, func(_ int, _, row [][]byte) {
-		at, sum := c.digest(&d, row)
-		sums[at], sizes[at], c.result.Rows = sums[at]+sum, sizes[at]+uint32(d.size), c.result.Rows+1
-	}); err != nil {
-		return nil, nil, err
+	add := func(_ int, values [][]byte) error {
+		at, sum := c.digest(&d, c.t.Project(c.source.layout, values))
+		c.sums.add(at, sum, d.size)
+		c.result.Rows++
+		return nil
 	}
-	err = c.scanWarehouse(ctx, warehouse.Query{}, func(row *warehouse.Row) {
+	if rows, whole := c.source.takeProbed(); whole {
+		for _, values := range rows {
+			_ = add(0, values)
+		}
+	} else if err := c.scanSource(ctx, add); err != nil {
+		return err
+	}
+	return c.scanWarehouse(ctx, warehouse.Query{}, func(row *warehouse.Row) {
 		if !row.Deleted {
 			at, sum := c.digest(&d, row.Values)
-			sums[at], sizes[at] = sums[at]-sum, sizes[at]+rowBytes
+			c.sums.add(at, -sum, d.size)
 		}
 	})
-	return sums, sizes, err
 }
 
-// scanSource reads all, or these chunks of the last reading. It gives a row as the layout and as the table has it.
-func (c *comparison) scanSource(ctx context.Context, chunks []int, visit func(chunk int, values, row [][]byte)) error {
-	if c.compared == nil {
-		if err := c.source.probe(ctx); err != nil || c.source.layout == nil {
-			return err
-		}
-		return errFilled
+// scanSource reads every row, as the layout has it.
+func (c *comparison) scanSource(ctx context.Context, visit rowVisitor) error {
+	if c.compared != nil {
+		return c.source.scan(ctx, visit)
 	}
-	project := func(chunk int, values [][]byte) { visit(chunk, values, c.t.Project(c.source.layout, values)) }
-	if chunks == nil {
-		return c.source.scan(ctx, project)
+	if err := c.source.probe(ctx); err != nil || c.source.layout == nil {
+		return err
 	}
-	return c.source.rescan(ctx, slices.Compact(slices.Sorted(slices.Values(chunks))), project)
+	return errFilled
+}
+
+// collectIf frees the buffers of a large value, before the other side's copy of it is read.
+func collectIf(large bool) {
+	if large {
+		runtime.GC()
+	}
 }
 
 func (c *comparison) scanWarehouse(ctx context.Context, query warehouse.Query, visit func(*warehouse.Row)) (err error) {
@@ -162,8 +170,13 @@ func (c *comparison) scanWarehouse(ctx context.Context, query warehouse.Query, v
 			return err
 		}
 	}
+	large := false
+	defer func() { collectIf(large) }()
 	return c.Engine.Select(ctx, &c.t.Table, query, func(row *warehouse.Row) error {
 		visit(row)
+		for _, value := range row.Values {
+			large = large || len(value) > merge.BatchBytes
+		}
 		return nil
 	})
 }

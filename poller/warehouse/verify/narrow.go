@@ -33,10 +33,8 @@ func (s side) equals(other side) bool {
 type suspect struct {
 	key               [][]byte
 	source, warehouse side
-	// chunk is where the source has it, or -1.
-	chunk int
-	// values are the source's, kept for a repair.
-	values [][]byte
+	// chunk is where the source has it, or -1, and size is that of its values there.
+	chunk, size int
 }
 
 func (s *suspect) repeated() bool { return s.source.repeated || s.warehouse.repeated }
@@ -66,10 +64,11 @@ func (c *comparison) narrow(ctx context.Context, ranges map[uint64]bool) error {
 	}); err != nil {
 		return err
 	}
-	if err := c.scanSource(ctx, nil, func(chunk int, values, row [][]byte) {
-		if s := find(row); s != nil {
-			c.seeSource(s, chunk, values, &d)
+	if err := c.scanSource(ctx, func(chunk int, values [][]byte) error {
+		if s := find(c.t.Project(c.source.layout, values)); s != nil {
+			s.seeSource(chunk, values, &d)
 		}
+		return nil
 	}); err != nil {
 		return err
 	}
@@ -78,12 +77,15 @@ func (c *comparison) narrow(ctx context.Context, ranges map[uint64]bool) error {
 	}
 	for round := 1; ; round++ {
 		moved, err := c.awaitChanges(ctx, found)
-		if err == nil {
-			err = c.reportRows(ctx, found, base)
+		if err == nil && c.Repair {
+			err = c.repair(ctx, found, moved, base)
 		}
-		if err != nil || len(moved) == 0 || round == rounds {
-			c.result.InFlight += int64(len(moved))
+		if err != nil {
 			return err
+		}
+		if c.reportRows(found); len(moved) == 0 || round == rounds {
+			c.result.InFlight += int64(len(moved))
+			return nil
 		}
 		if base, err = c.repairBase(ctx); err != nil {
 			return err
@@ -101,11 +103,9 @@ func (s *side) see(row *warehouse.Row, d *digest) {
 	}
 }
 
-func (c *comparison) seeSource(s *suspect, chunk int, values [][]byte, d *digest) {
+func (s *suspect) seeSource(chunk int, values [][]byte, d *digest) {
 	s.chunk, s.source = chunk, side{present: true, repeated: s.source.present, columns: slices.Clone(d.columns)}
-	if c.Repair && !s.source.equals(s.warehouse) {
-		s.values = merge.CloneRow(values)
-	}
+	s.size = sizeOf(values)
 }
 
 // lookUp returns what the warehouse has now under each suspect's key.
@@ -171,18 +171,19 @@ func (c *comparison) reread(ctx context.Context, all suspects) error {
 	if err != nil {
 		return err
 	}
-	chunks := []int{}
+	chunks := map[int]int{}
 	for identity, s := range all {
 		if s.source, s.warehouse = (side{}), *now[identity]; s.chunk >= 0 {
-			chunks = append(chunks, s.chunk)
+			chunks[s.chunk] = c.source.limit
 		}
 	}
 	var d digest
-	err = c.scanSource(ctx, chunks, func(chunk int, values, row [][]byte) {
-		if c.digest(&d, row); all[string(d.identity)] != nil {
-			c.seeSource(all[string(d.identity)], chunk, values, &d)
+	err = c.source.rescan(ctx, chunks, func(chunk int, values [][]byte) error {
+		if c.digest(&d, c.t.Project(c.source.layout, values)); all[string(d.identity)] != nil {
+			all[string(d.identity)].seeSource(chunk, values, &d)
 		}
-	})
+		return nil
+	}, func() error { return nil })
 	maps.DeleteFunc(all, func(_ string, s *suspect) bool {
 		if !s.source.present && s.warehouse.present {
 			c.result.InFlight++
@@ -193,12 +194,7 @@ func (c *comparison) reread(ctx context.Context, all suspects) error {
 }
 
 // reportRows reports the rows that differ, after any repair.
-func (c *comparison) reportRows(ctx context.Context, all suspects, base string) error {
-	if c.Repair {
-		if err := c.repair(ctx, all, base); err != nil {
-			return err
-		}
-	}
+func (c *comparison) reportRows(all suspects) {
 	for _, identity := range slices.Sorted(maps.Keys(all)) {
 		s := all[identity]
 		d := Difference{Table: c.t.Source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated()}
@@ -222,5 +218,4 @@ func (c *comparison) reportRows(ctx context.Context, all suspects, base string) 
 		}
 		c.report(d)
 	}
-	return nil
 }

@@ -3,11 +3,20 @@ package verify
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/rowferry/rowferry/events"
-	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
+)
+
+const (
+	// checkpointAge spares a reading of the whole state for each of many small tables.
+	checkpointAge = time.Second
+	// baseAge keeps a long repair above its table's horizon.
+	baseAge = time.Minute
+	// repairBytes is about what is read in one query, and then written.
+	repairBytes = 4 << 20
 )
 
 // repairBase is the highest position whose changes the source is sure to show from now on.
@@ -17,35 +26,19 @@ func (c *comparison) repairBase(ctx context.Context) (string, error) {
 	if c.t.Floor = notes[warehouse.FloorNote]; err != nil || !c.Repair {
 		return "", err
 	}
-	current, err := statestore.New(c.Store, c.Settings.Name).Load(ctx)
-	if err != nil {
-		return "", err
+	if time.Since(c.checkpointAt) > checkpointAge {
+		current, err := c.State.Load(ctx)
+		if err != nil {
+			return "", err
+		}
+		c.checkpoint, c.checkpointAt = current.Position, time.Now()
 	}
 	records, err := merge.LoadSnapshots(ctx, c.Store, c.Settings.Name, c.source.job.Table.TableName)
-	base := max(predecessor(current.Position), c.t.Floor, notes[merge.StartNote])
+	base := max(merge.Predecessor(c.checkpoint), c.t.Floor, notes[merge.StartNote], notes[merge.HorizonNote])
 	for _, record := range records {
 		base = max(base, string(record.LastPosition))
 	}
 	return base, err
-}
-
-// predecessor is for a checkpoint, which a change that is still to come may have as its position.
-func predecessor(position string) string {
-	digits := []byte(position)
-	for i := len(digits) - 1; i >= 0; i-- {
-		switch digits[i] {
-		case '-':
-		case '0':
-			digits[i] = 'f'
-		case 'a':
-			digits[i] = '9'
-			return string(digits)
-		default:
-			digits[i]--
-			return string(digits)
-		}
-	}
-	return ""
 }
 
 // evolve gives the warehouse's table the source's present columns.
@@ -63,19 +56,85 @@ func (c *comparison) evolve(ctx context.Context) error {
 	})
 }
 
-func (c *comparison) repair(ctx context.Context, all suspects, base string) error {
-	var changes []merge.Change
-	for _, s := range all {
-		fix := merge.Change{Layout: c.source.layout, Op: events.OpRead, Values: s.values, Position: max(base, strings.TrimSuffix(s.warehouse.position, merge.RepairMark)) + merge.RepairMark}
-		if !s.source.present {
-			fix.Layout, fix.Op, fix.Key = c.t.NewestLayout(), events.OpDelete, s.key
-		}
-		if !s.source.equals(s.warehouse) {
-			changes = append(changes, fix)
+// repairs collects the changes of one transaction.
+type repairs struct {
+	*comparison
+	base    string
+	basedAt time.Time
+	changes []merge.Change
+	size    int
+}
+
+// repair deletes the rows that the source lacked when it was read after base, and reads the others again as it writes them.
+// One that is no longer found goes from all to moved.
+func (c *comparison) repair(ctx context.Context, all, moved suspects, base string) error {
+	r, unread, sizes := &repairs{comparison: c, base: base}, suspects{}, map[int]int{}
+	for identity, s := range all {
+		switch {
+		case s.source.equals(s.warehouse):
+		case s.source.present:
+			unread[identity], sizes[s.chunk] = s, sizes[s.chunk]+s.size
+		default:
+			r.add(s, merge.Change{Layout: c.t.NewestLayout(), Op: events.OpDelete, Key: s.key})
+			if err := r.writeAbove(ctx, repairBytes); err != nil {
+				return err
+			}
 		}
 	}
-	if len(changes) == 0 {
+	limits := make(map[int]int, len(sizes))
+	for chunk, size := range sizes {
+		limits[chunk] = max(1, c.source.limit*repairBytes/max(size, repairBytes))
+	}
+	var identity []byte
+	err := c.source.rescan(ctx, limits, func(_ int, values [][]byte) error {
+		identity = c.t.AppendIdentity(identity[:0], c.t.Project(c.source.layout, values))
+		s := unread[string(identity)]
+		if s == nil {
+			return nil
+		}
+		// A query is kept waiting only if its rows are far larger than expected, and then the last needs no copy.
+		if delete(unread, string(identity)); r.size+sizeOf(values) <= merge.BatchBytes {
+			values = merge.CloneRow(values)
+		}
+		r.add(s, merge.Change{Layout: c.source.layout, Op: events.OpRead, Values: values})
+		return r.writeAbove(ctx, merge.BatchBytes)
+	}, func() error { return r.prepareQuery(ctx) })
+	if err != nil {
+		return err
+	}
+	for identity, s := range unread {
+		delete(all, identity)
+		moved[identity] = s
+	}
+	return r.writeAbove(ctx, 0)
+}
+
+func sizeOf(values [][]byte) int {
+	size := merge.ChangeBytes
+	for _, value := range values {
+		size += len(value) + merge.SliceBytes
+	}
+	return size
+}
+
+func (r *repairs) add(s *suspect, fix merge.Change) {
+	fix.Position = max(r.base, strings.TrimSuffix(s.warehouse.position, merge.RepairMark)) + merge.RepairMark
+	r.changes, r.size = append(r.changes, fix), r.size+sizeOf(fix.Values)
+}
+
+func (r *repairs) prepareQuery(ctx context.Context) (err error) {
+	if err = r.writeAbove(ctx, repairBytes); err == nil && time.Since(r.basedAt) > baseAge {
+		r.base, err = r.repairBase(ctx)
+		r.basedAt = time.Now()
+	}
+	return err
+}
+
+func (r *repairs) writeAbove(ctx context.Context, size int) error {
+	if r.size <= size {
 		return nil
 	}
-	return c.Atomically(ctx, func() error { return c.Merge(ctx, c.t.Source, changes, false) })
+	changes := r.changes
+	r.changes, r.size = nil, 0
+	return r.Together(ctx, r.upcoming[:1], func() error { return r.Merge(ctx, r.t.Source, changes, false) })
 }

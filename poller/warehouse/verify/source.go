@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
@@ -12,6 +14,12 @@ import (
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
 )
+
+// A table of less than probeRows and probeBytes is read only once.
+const probeRows, probeBytes = 100, 1 << 20
+
+// rowVisitor is given a row with the number of its chunk. Its values are valid during the visit.
+type rowVisitor func(chunk int, values [][]byte) error
 
 // sourceTable reads a table as a snapshot does, so that its rows pass the same filters, masks
 // and conversions as its events. It is that snapshot's poller.Sink.
@@ -24,19 +32,25 @@ type sourceTable struct {
 	// chunks are the ranges of the last whole reading.
 	chunks []state.Range
 
+	// probed holds all rows if whole is set.
+	probed [][][]byte
+	whole  bool
+
 	decoder *merge.Decoder
-	memory  merge.Arena
+	memory  *merge.Arena
 	layout  *merge.Layout
-	visit   func(values [][]byte)
+	visit   func(values [][]byte) error
 	rows    int64
+	// large says that a row of this reading was larger than a batch.
+	large bool
 }
 
-func newSourceTable(v *Verifier, checkpoint state.Checkpoint, table state.Table, warn func(string)) *sourceTable {
-	s := &sourceTable{source: v.Source, decoder: merge.NewDecoder(v.Settings, v.Engine, v.Store, nil)}
+func newSourceTable(v *verification, checkpoint state.Checkpoint, table state.Table) *sourceTable {
+	s := &sourceTable{source: v.Source, memory: &v.memory, decoder: merge.NewDecoder(v.Settings, v.Engine, v.Store, nil)}
 	s.limit, s.pause = snapshot.RowLimiter(v.Settings.ChunkRows, v.Settings.SnapshotRowsPerSecond)
 	s.job = snapshot.Job{
 		Opening: snapshot.Opening{Position: checkpoint.Position}, Checkpoint: checkpoint, Table: table,
-		Output: &poller.Output{Sink: s, SaveShape: s.decoder.AddShape, Warn: warn},
+		Output: &poller.Output{Sink: s, SaveShape: s.decoder.AddShape, Warn: v.Warn},
 	}
 	return s
 }
@@ -48,6 +62,7 @@ func (s *sourceTable) with(ctx context.Context, use func(snapshot.Table) error) 
 		err = use(table)
 		table.Close()
 	}
+	collectIf(s.large)
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", s.job.Table, err)
 	}
@@ -55,7 +70,7 @@ func (s *sourceTable) with(ctx context.Context, use func(snapshot.Table) error) 
 }
 
 // chunk reads about limit rows from the start of a range, no faster than a snapshot may.
-func (s *sourceTable) chunk(ctx context.Context, table snapshot.Table, r state.Range, limit int, visit func(values [][]byte)) (reached []string, err error) {
+func (s *sourceTable) chunk(ctx context.Context, table snapshot.Table, r state.Range, limit int, visit func(values [][]byte) error) (reached []string, err error) {
 	s.visit, s.rows = visit, 0
 	if reached, err = table.Read(ctx, r, limit, func([][]byte) {}); err != nil {
 		return nil, err
@@ -63,27 +78,43 @@ func (s *sourceTable) chunk(ctx context.Context, table snapshot.Table, r state.R
 	return reached, s.pause(ctx, s.rows)
 }
 
-// probe learns the table's layout from its first row. An empty table has none.
+// probe learns the table's layout from its first rows, and keeps them if they are all. An empty table has no layout.
 func (s *sourceTable) probe(ctx context.Context) error {
+	s.probed, s.whole = nil, false
+	size := 0
+	keep := func(values [][]byte) error {
+		if size += sizeOf(values); size <= probeBytes {
+			s.probed = append(s.probed, merge.CloneRow(values))
+		}
+		return nil
+	}
 	return s.with(ctx, func(table snapshot.Table) error {
 		r, err := table.Extent(ctx)
-		for limit := 1; err == nil && r != nil; limit = min(8*limit, s.limit) {
-			if r.After, err = s.chunk(ctx, table, *r, limit, func([][]byte) {}); r.After == nil || s.layout != nil {
+		for limit := min(probeRows, s.limit); err == nil && r != nil; limit = min(8*limit, s.limit) {
+			if r.After, err = s.chunk(ctx, table, *r, limit, keep); r.After == nil {
 				break
+			} else if s.layout != nil {
+				return err
 			}
 		}
+		s.whole = size <= probeBytes
 		return err
 	})
 }
 
-// scan visits every row with the number of its chunk. Its values are valid during the visit.
-func (s *sourceTable) scan(ctx context.Context, visit func(chunk int, values [][]byte)) error {
+func (s *sourceTable) takeProbed() (rows [][][]byte, whole bool) {
+	rows, s.probed = s.probed, nil
+	return rows, s.whole
+}
+
+// scan visits every row.
+func (s *sourceTable) scan(ctx context.Context, visit rowVisitor) error {
 	s.chunks = nil
 	return s.with(ctx, func(table snapshot.Table) error {
 		r, err := table.Extent(ctx)
 		for err == nil && r != nil {
 			number, read := len(s.chunks), *r
-			if r.After, err = s.chunk(ctx, table, read, s.limit, func(values [][]byte) { visit(number, values) }); r.After == nil {
+			if r.After, err = s.chunk(ctx, table, read, s.limit, func(values [][]byte) error { return visit(number, values) }); r.After == nil {
 				r = nil
 			} else {
 				read.Through = r.After
@@ -94,12 +125,17 @@ func (s *sourceTable) scan(ctx context.Context, visit func(chunk int, values [][
 	})
 }
 
-// rescan reads some chunks of the last scan again.
-func (s *sourceTable) rescan(ctx context.Context, numbers []int, visit func(chunk int, values [][]byte)) error {
+// rescan reads some chunks of the last scan again. limits gives the rows of one query for each, and before precedes every query.
+func (s *sourceTable) rescan(ctx context.Context, limits map[int]int, visit rowVisitor, before func() error) error {
+	if len(limits) == 0 {
+		return nil
+	}
 	return s.with(ctx, func(table snapshot.Table) (err error) {
-		for _, number := range numbers {
+		for _, number := range slices.Sorted(maps.Keys(limits)) {
 			for r, more := s.chunks[number], true; more && err == nil; more = r.After != nil {
-				r.After, err = s.chunk(ctx, table, r, s.limit, func(values [][]byte) { visit(number, values) })
+				if err = before(); err == nil {
+					r.After, err = s.chunk(ctx, table, r, limits[number], func(values [][]byte) error { return visit(number, values) })
+				}
 			}
 		}
 		return err
@@ -108,16 +144,16 @@ func (s *sourceTable) rescan(ctx context.Context, numbers []int, visit func(chun
 
 // Publish visits a row at once, so Flush and SendAfter have nothing to wait for.
 func (s *sourceTable) Publish(ctx context.Context, message *poller.Message) error {
-	c, err := s.decoder.Decode(ctx, &events.Record{Value: message.Value}, &s.memory)
+	defer s.memory.Reuse()
+	c, err := s.decoder.Decode(ctx, &events.Record{Value: message.Value}, s.memory)
 	if err != nil {
 		return fmt.Errorf("a row cannot be compared: %w", err)
 	}
 	if s.layout = cmp.Or(s.layout, c.Layout); c.Layout != s.layout {
 		return errors.New("its columns changed meanwhile: verify it again")
 	}
-	s.rows++
-	s.visit(c.Values)
-	return nil
+	s.rows, s.large = s.rows+1, s.large || len(message.Value) > merge.BatchBytes
+	return s.visit(c.Values)
 }
 
 func (s *sourceTable) Flush(context.Context) error { return nil }

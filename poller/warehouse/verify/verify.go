@@ -11,7 +11,6 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
@@ -58,12 +57,25 @@ type Verified struct {
 	Warnings []string `json:"warnings"`
 }
 
+// verification is one call of Verify, and holds what its tables share.
+type verification struct {
+	*Verifier
+	*merge.Catalog
+	result *Verified
+	sums   rangeSums
+	memory merge.Arena
+	// checkpoint is the state's position, as read at checkpointAt.
+	checkpoint   string
+	checkpointAt time.Time
+}
+
 // Verify compares table after table. A difference is no error.
 func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	w := merge.NewWarnings(v.Log)
 	result.Tables = []string{}
 	defer func() { result.Warnings = w.All }()
-	current, err := statestore.New(v.Store, v.Settings.Name).Load(ctx)
+	whole := &verification{Verifier: v, Catalog: merge.NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result, memory: merge.Arena{InPlace: true}}
+	current, err := whole.State.Load(ctx)
 	if err != nil {
 		return result, err
 	}
@@ -71,26 +83,31 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	if err != nil {
 		return result, err
 	}
-	whole := comparison{Verifier: v, Catalog: merge.NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result}
 	if recorded := whole.UseRules(&current); v.Repair && !recorded {
 		err = settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
 	} else if v.Repair {
 		err = v.Engine.Prepare(ctx)
 	}
-	var unerased []settings.TableName
+	var unerased map[settings.TableName]bool
 	if err == nil {
 		unerased, err = whole.reportHidden(ctx)
 	}
+	names, pending := make([]settings.TableName, len(tables)), map[string]bool{}
+	for i, table := range tables {
+		names[i] = table.TableName
+	}
+	for _, snapshot := range current.Snapshots {
+		pending[snapshot.Table] = true
+	}
 	for i := 0; i < len(tables) && err == nil; i++ {
-		if slices.Contains(unerased, tables[i].TableName) {
+		if unerased[names[i]] {
 			w.Warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
 			continue
 		}
-		if current.Snapshot(tables[i].ID) != nil {
+		if pending[tables[i].ID] {
 			w.Warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
 		}
-		c := comparison{Verifier: v, Catalog: merge.NewCatalog(v.Settings, v.Engine, v.Store, w), result: &result, source: newSourceTable(v, current.Checkpoint, tables[i], w.Warn)}
-		c.UseRules(&current)
+		c := comparison{verification: whole, source: newSourceTable(whole, current.Checkpoint, tables[i]), upcoming: names[i:]}
 		if err = c.run(ctx); errors.Is(err, errFilled) {
 			err = c.run(ctx)
 		}
@@ -103,10 +120,11 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 
 // reportHidden is for the tables and parked messages that apply has not yet erased hidden values from.
 // It returns the tables that are still so, whose rows cannot be compared.
-func (c *comparison) reportHidden(ctx context.Context) (unerased []settings.TableName, _ error) {
+func (c *verification) reportHidden(ctx context.Context) (map[settings.TableName]bool, error) {
+	unerased := map[settings.TableName]bool{}
 	err := c.AuditNotes(ctx, c.Tables, c.Repair, func(source settings.TableName, columns []string) {
 		if c.report(Difference{Table: source.String(), Kind: "hidden", Columns: columns, Repaired: c.Repair}); !c.Repair {
-			unerased = append(unerased, source)
+			unerased[source] = true
 		}
 	})
 	if err != nil || !c.Tables.Empty() {

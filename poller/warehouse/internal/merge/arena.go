@@ -1,6 +1,10 @@
 package merge
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/rowferry/rowferry/poller/warehouse"
+)
 
 const (
 	blockBytes = 256 << 10
@@ -18,7 +22,11 @@ const ChangeBytes = int(unsafe.Sizeof(Change{})) + 96
 type Arena struct {
 	text, scratch []byte
 	rows          [][]byte
-	Size          int
+	// used counts those of rows that are given out.
+	used int
+	Size int
+	// InPlace lets a large text overwrite its message, and so last only as long as that.
+	InPlace bool
 }
 
 // Keep never returns nil, which would be NULL.
@@ -32,12 +40,35 @@ func (a *Arena) Keep(text []byte) []byte {
 	return a.text[start:len(a.text):len(a.text)]
 }
 
+// Reuse ends the life of every value and row.
+func (a *Arena) Reuse() {
+	clear(a.rows[:a.used])
+	a.text, a.used, a.Size = a.text[:0], 0, 0
+}
+
+// convert keeps a field's value. A large one is written just once, into memory of its own.
+func (a *Arena) convert(f *field, value []byte) (text []byte, ok bool) {
+	switch kind := f.logical.Kind; {
+	case len(value) <= blockBytes:
+		a.scratch, ok = f.convert(a.scratch[:0], value)
+		return a.Keep(a.scratch), ok
+	case a.InPlace && !f.logical.Array && (kind == warehouse.Text || kind == warehouse.JSON || kind == warehouse.JSONB):
+		return f.convert(value[:0], value)
+	case kind == warehouse.Bytes && f.Encoding != "hex":
+		text = make([]byte, 0, len(value)/2*3+2)
+	default:
+		text = make([]byte, 0, len(value))
+	}
+	text, ok = f.convert(text, value)
+	a.Size += cap(text)
+	return text, ok
+}
+
 func (a *Arena) row(width int) [][]byte {
-	if len(a.rows) < width {
-		a.rows = make([][]byte, max(width, blockBytes/SliceBytes))
+	if len(a.rows)-a.used < width {
+		a.rows, a.used = make([][]byte, max(width, blockBytes/SliceBytes)), 0
 		a.Size += SliceBytes * len(a.rows)
 	}
-	row := a.rows[:width:width]
-	a.rows = a.rows[width:]
-	return row
+	a.used += width
+	return a.rows[a.used-width : a.used : a.used]
 }

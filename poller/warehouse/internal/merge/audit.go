@@ -44,12 +44,16 @@ func (c *Catalog) AuditRows(ctx context.Context, t *Target, present *Layout, era
 	if !c.rules.HasRules() || !t.Exists {
 		return nil, nil
 	}
+	r, e := c.rules.of(t.Source, t.Notes, t.layouts), &erasure{next: t}
+	secrets := r.secrets(t, present)
+	if secrets == nil {
+		return nil, nil
+	}
 	stores, err := c.withHistory(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	r, e := c.rules.of(t.Source, t.Notes, t.layouts), &erasure{next: t}
-	for _, s := range r.secrets(t, present) {
+	for _, s := range secrets {
 		for _, store := range stores {
 			_, found, err := c.engine.Exposed(ctx, store, s)
 			if err != nil {

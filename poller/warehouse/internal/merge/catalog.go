@@ -13,6 +13,7 @@ import (
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -43,20 +44,36 @@ const (
 	conflictNote = "conflict"
 	// StartNote is what that becomes once the table has been put aside. Events below it are passed over.
 	StartNote = "start"
+	// deletedNote is the highest position of a deletion that left its key behind.
+	deletedNote = "deleted"
+	// HorizonNote is a position below which every event has been applied, and is passed over if it comes again.
+	HorizonNote = "horizon"
+	// expiredNote is the position below which the keys of deleted rows are gone.
+	expiredNote = "expired"
 )
 
-const historySuffix = "__history"
+// mostRemembered bounds the columns of all remembered layouts, each of which takes about a kilobyte.
+const mostRemembered = 20_000
+
+func historyOf(table settings.TableName) settings.TableName {
+	return settings.TableName{Schema: table.Schema, Name: table.Name + "__history"}
+}
 
 // Catalog knows the warehouse's tables, and evolves them.
 type Catalog struct {
 	settings *settings.Settings
 	engine   warehouse.Engine
 	store    poller.Store
+	State    *statestore.Client
 	*Warnings
 	// RequestsSnapshots is false for verify, which writes nothing to the store.
 	RequestsSnapshots bool
 	// tables are those that are known to be as their notes say.
-	tables map[settings.TableName]*Target
+	tables     map[settings.TableName]*Target
+	remembered int
+	// surveyed answers one Read of each table.
+	surveyed   map[settings.TableName]warehouse.Found
+	surveyedAt time.Time
 	// Created lists the source's tables that got a table here.
 	Created []settings.TableName
 
@@ -73,7 +90,7 @@ type Catalog struct {
 func NewCatalog(s *settings.Settings, engine warehouse.Engine, store poller.Store, w *Warnings) *Catalog {
 	return &Catalog{
 		settings: s, engine: engine, store: store, Warnings: w, tables: map[settings.TableName]*Target{}, views: map[string]*Layout{}, tableIDs: map[settings.TableName]string{},
-		shapes: NewDecoder(s, engine, store, nil),
+		shapes: NewDecoder(s, engine, store, nil), State: statestore.New(store, s.Name),
 	}
 }
 
@@ -86,18 +103,18 @@ type conflictError struct {
 
 func (e *conflictError) Unwrap() error { return e.error }
 
-// Atomically forgets what a failed transaction may have undone, and remembers a conflict beyond it.
-func (c *Catalog) Atomically(ctx context.Context, work func() error) error {
-	err := c.engine.Atomically(ctx, work)
-	if err != nil {
-		clear(c.tables)
+// remember keeps a table's description for its next changes.
+func (c *Catalog) remember(t *Target) {
+	size := len(t.Columns) * len(t.layouts)
+	if c.remembered+size > mostRemembered {
+		c.forgetTables()
 	}
-	if conflict, ok := errors.AsType[*conflictError](err); ok {
-		return errors.Join(err, c.engine.Atomically(ctx, func() error {
-			return c.engine.Note(ctx, conflict.table, map[string]string{conflictNote: conflict.position})
-		}))
-	}
-	return err
+	c.tables[t.Source], c.remembered = t, c.remembered+size
+}
+
+func (c *Catalog) forgetTables() {
+	clear(c.tables)
+	c.remembered = 0
 }
 
 func (c *Catalog) locate(source settings.TableName) settings.TableName {
@@ -108,18 +125,23 @@ func (c *Catalog) locate(source settings.TableName) settings.TableName {
 }
 
 // Read describes a table from its notes, and changes nothing. It has no layouts if it was put aside.
-func (c *Catalog) Read(ctx context.Context, source settings.TableName) (*Target, error) {
+func (c *Catalog) Read(ctx context.Context, source settings.TableName) (_ *Target, err error) {
 	t := &Target{Source: source, Table: warehouse.Table{Name: c.locate(source)}}
-	notes, err := c.engine.Notes(ctx, t.Name)
-	if err != nil {
-		return nil, err
+	found, surveyed := c.surveyed[t.Name]
+	if delete(c.surveyed, t.Name); !surveyed {
+		if found.Notes, err = c.engine.Notes(ctx, t.Name); err != nil {
+			return nil, err
+		}
 	}
-	t.Notes, t.Floor = Writable(notes), notes[warehouse.FloorNote]
+	t.Notes, t.Floor = Writable(found.Notes), found.Notes[warehouse.FloorNote]
 	if known := c.tables[source]; known != nil && known.isDescribedBy(t.Notes) {
 		known.Notes, known.Floor = t.Notes, t.Floor
 		return known, nil
 	}
-	exists, ours, err := c.engine.Look(ctx, t.Name)
+	exists, ours := found.Exists, found.Ours
+	if !surveyed {
+		exists, ours, err = c.engine.Look(ctx, t.Name)
+	}
 	switch owner := t.Notes[ownerNote]; {
 	case err != nil:
 		return nil, err
@@ -129,7 +151,7 @@ func (c *Catalog) Read(ctx context.Context, source settings.TableName) (*Target,
 	case exists && owner != "" && owner != c.owner(source):
 		return nil, warehouse.Stopf("the warehouse's table %s holds %s, and cannot also hold %s: keep them apart with ROWFERRY_WAREHOUSE_SCHEMA, in which {schema} stands for the source's", t.Name, owner, c.owner(source))
 	}
-	if t.Exists, t.Soft = exists, c.settings.WarehouseSoftDeleteTables.Match(source); !exists && t.Notes[ownerNote] != "" {
+	if t.Exists, t.Soft = exists, c.settings.WarehouseSoftDeleteTables.Match(source); t.IsPutAside() {
 		return t, nil
 	}
 	if deletes := t.Notes[deletesNote]; deletes != "" {
@@ -163,6 +185,14 @@ func (c *Catalog) readLayouts(t *Target) error {
 func (c *Catalog) owner(source settings.TableName) string { return source.String() + c.ownerSuffix() }
 
 func (c *Catalog) ownerSuffix() string { return " of the pipeline " + c.settings.Name }
+
+// owns reports whether a table was made for this pipeline.
+func (c *Catalog) owns(notes map[string]string) bool {
+	return strings.HasSuffix(notes[ownerNote], c.ownerSuffix())
+}
+
+// IsPutAside reports whether the table was made, and has since been dropped or renamed.
+func (t *Target) IsPutAside() bool { return !t.Exists && t.Notes[ownerNote] != "" }
 
 func (t *Target) isDescribedBy(notes map[string]string) bool {
 	for name := range notes {
@@ -205,17 +235,15 @@ func (c *Catalog) build(t *Target) error {
 }
 
 func (t *Target) historyTable() *warehouse.Table {
-	history := &warehouse.Table{Name: t.Name, Log: true, Key: []int{t.width}, Columns: slices.Concat(t.Columns[:t.width], []warehouse.Column{
+	return &warehouse.Table{Name: historyOf(t.Name), Log: true, Key: []int{t.width}, Columns: slices.Concat(t.Columns[:t.width], []warehouse.Column{
 		{Name: keyColumn}, {Name: opColumn}, {Name: committedColumn, Type: warehouse.Type{Kind: warehouse.TimestampTZ}},
 	})}
-	history.Name.Name += historySuffix
-	return history
 }
 
 // Open returns a table, and the changes as it can hold them. Without a change from its start on, it may have no layouts.
 func (c *Catalog) Open(ctx context.Context, source settings.TableName, changes []Change) (*Target, []Change, error) {
 	t, err := c.Read(ctx, source)
-	if err == nil && !t.Exists && t.Notes[ownerNote] != "" {
+	if err == nil && t.IsPutAside() {
 		err = c.restart(ctx, t)
 	}
 	if err != nil {
@@ -261,7 +289,8 @@ func (c *Catalog) extend(ctx context.Context, t *Target, changes []Change) error
 	if !t.Exists {
 		c.Created = append(c.Created, source)
 	}
-	t.Exists, c.tables[source] = true, t
+	t.Exists = true
+	c.remember(t)
 	return nil
 }
 

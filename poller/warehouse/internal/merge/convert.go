@@ -120,10 +120,7 @@ func quoted(convert converter) converter {
 	}
 }
 
-func plainText(dst, value []byte) ([]byte, bool) {
-	text, ok := jsonscan.String(value)
-	return append(dst, text...), ok
-}
+func plainText(dst, value []byte) ([]byte, bool) { return jsonscan.AppendString(dst, value) }
 
 // verbatim takes a string's text, or a number's digits.
 func verbatim(dst, value []byte) ([]byte, bool) {
@@ -215,8 +212,16 @@ func encodedBytes(encoding string) converter {
 		decode = base64.URLEncoding.AppendDecode
 	}
 	return quoted(func(dst, text []byte) ([]byte, bool) {
-		raw, err := decode(nil, text)
-		return hex.AppendEncode(append(dst, `\x`...), raw), err == nil
+		var raw []byte
+		var err error
+		dst = append(dst, `\x`...)
+		for piece := range slices.Chunk(text, blockBytes) { // So a large value is never held a third time.
+			if raw, err = decode(raw[:0], piece); err != nil {
+				break
+			}
+			dst = hex.AppendEncode(dst, raw)
+		}
+		return dst, err == nil
 	})
 }
 

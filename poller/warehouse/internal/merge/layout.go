@@ -24,7 +24,7 @@ type Layout struct {
 }
 
 type field struct {
-	events.Column
+	*events.Column
 	published
 	// label is its name as JSON.
 	label   []byte
@@ -32,13 +32,16 @@ type field struct {
 	convert converter
 	// unsigned says that it may exceed an Int64, which is its logical type.
 	key, unsigned bool
+	// omissible says that an event may have the placeholder for it.
+	omissible bool
 	// initial is the text of its Default.
 	initial []byte
 }
 
 func newLayout(shape events.Shape, s *settings.Settings, engine warehouse.Engine) (*Layout, error) {
 	l := &Layout{Shape: shape, Source: settings.TableName{Schema: shape.Schema, Name: shape.Table}, fingerprint: shape.Fingerprint()}
-	for _, column := range shape.Columns {
+	l.fields = make([]field, 0, len(shape.Columns))
+	for i, column := range shape.Columns {
 		var schema values.Schema
 		if err := json.Unmarshal(column.Connect, &schema); err != nil {
 			return nil, fmt.Errorf("the shape %s of %s is damaged: %w", l.fingerprint, l.Source, err)
@@ -46,7 +49,7 @@ func newLayout(shape events.Shape, s *settings.Settings, engine warehouse.Engine
 		if strings.HasPrefix(column.Name, warehouse.OwnPrefix) {
 			return nil, warehouse.Stopf("%s has the column %q, and the warehouse keeps such names for itself: leave it out with ROWFERRY_COLUMN_EXCLUDE_LIST", l.Source, column.Name)
 		}
-		f := field{Column: column, published: publishedAs(column, &schema), key: slices.Contains(shape.Key, column.Name)}
+		f := field{Column: &shape.Columns[i], published: publishedAs(column, &schema), key: slices.Contains(shape.Key, column.Name)}
 		f.label, _ = json.Marshal(column.Name)
 		d := parseDeclaration(column.Type)
 		if f.hashed {
@@ -60,9 +63,8 @@ func newLayout(shape events.Shape, s *settings.Settings, engine warehouse.Engine
 		if d.name == "bigint" && f.logical.Kind == warehouse.Int64 && strings.Contains(column.Type, " unsigned") {
 			f.unsigned, f.convert = true, unsignedInteger
 		}
-		if shape.Connector == "mysql" {
-			f.Unavailable = nil // Its events have every value, though older shapes give the empty string as the placeholder.
-		}
+		// MySQL's events have every value, though older shapes give the empty string as the placeholder.
+		f.omissible = shape.Connector != "mysql" && column.Unavailable != nil
 		switch {
 		case f.logical.Array && !engine.Fit(f.logical, f.key).Array:
 			f.convert = wholeJSON
@@ -106,14 +108,14 @@ func (l *Layout) parse(row []byte, how reading, memory *Arena) (texts [][]byte, 
 		}
 		switch f := &l.fields[i]; {
 		case how == keyOnly && !f.key, jsonscan.IsNull(value):
-		case how == withPlaceholders && !f.key && f.isPlaceholder(value):
+		case how == withPlaceholders && !f.key && f.omissible && f.isPlaceholder(value):
 			unavailable = append(unavailable, i)
 		default:
 			var ok bool
-			if memory.scratch, ok = f.convert(memory.scratch[:0], value); !ok {
+			if texts[i], ok = memory.convert(f, value); !ok {
 				err = fmt.Errorf("the value of its column %q is not of the type that its shape gives", f.Name)
 			}
-			if texts[i] = memory.Keep(memory.scratch); f.key {
+			if f.key {
 				keys++
 			}
 		}

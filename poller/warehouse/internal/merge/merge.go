@@ -1,8 +1,8 @@
 // Package merge is what apply and verify share: it decodes events, evolves tables, merges changes into them and erases hidden values.
 //
 // Every step can be repeated, and steps can come in any order. A row is written only over one
-// of a lower or the same position, and a deleted row leaves its position behind. What is known
-// of a table is a set of notes that only grow. So a kill, a duplicate, a late event and a
+// of a lower or the same position, and a deleted row leaves its position behind, until all older events are passed over.
+// What is known of a table is a set of notes that only grow. So a kill, a duplicate, a late event and a
 // second process all end in the same tables, even on an engine without transactions. Only a
 // value that a row inherits is read before it is written: without transactions, two processes
 // agree on it if the row's events first arrive in order.
@@ -12,6 +12,7 @@ package merge
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/rowferry/rowferry/events"
@@ -43,7 +44,7 @@ func (c *Catalog) Merge(ctx context.Context, source settings.TableName, changes 
 	}
 	var truncated, read string
 	var history []*warehouse.Row
-	logged, start := map[string]bool{}, t.Notes[StartNote]
+	logged, start, horizon := map[string]bool{}, t.Notes[StartNote], t.Notes[HorizonNote]
 	m := &merger{Catalog: c, t: t, byKey: make(map[string]int, len(changes)), pending: make([]*version, 0, len(changes))}
 	creates := keyChanges(changes)
 	for i := range changes {
@@ -65,8 +66,10 @@ func (c *Catalog) Merge(ctx context.Context, source settings.TableName, changes 
 		case ch.Op == events.OpTruncate:
 			truncated = max(truncated, ch.Position)
 			continue
-		case lacksKey:
+		case lacksKey, ch.Position < horizon && fromStream:
 			continue
+		case ch.Position < horizon && ch.Op != events.OpDelete:
+			return fmt.Errorf("a row of %s may have been deleted since it was read, so it is not repaired: verify the table again", source)
 		case ch.Op == events.OpDelete && !t.keyless:
 			if err := m.carryOver(ctx, ch, v, creates); err != nil {
 				return err
@@ -222,14 +225,21 @@ func (m *merger) write(ctx context.Context) error {
 
 func (m *merger) store(ctx context.Context, versions []*version) error {
 	rows := make([]*warehouse.Row, 0, len(versions))
+	deleted := ""
 	for _, v := range versions {
 		if below := v.Position < m.t.Floor; !below || m.t.Soft {
 			v.Deleted = v.Deleted || below
 			rows = append(rows, m.t.row(v))
 		}
+		if v.Deleted && !m.t.Soft {
+			deleted = max(deleted, v.Position)
+		}
 	}
 	if len(rows) == 0 {
 		return nil
+	}
+	if err := m.Note(ctx, m.t, deletedNote, deleted); err != nil {
+		return err
 	}
 	return m.engine.Write(ctx, &m.t.Table, rows)
 }

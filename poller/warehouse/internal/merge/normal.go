@@ -21,6 +21,11 @@ func appendNormalValue(dst []byte, c *warehouse.Column, text []byte) []byte {
 	return appendNormal(dst, c.Logical.Kind, text)
 }
 
+// IsVerbatim reports whether each of a column's values has only one text.
+func IsVerbatim(c *warehouse.Column) bool {
+	return !c.Type.Array && (c.Logical.Array || c.Logical.Kind == warehouse.Text || c.Logical.Kind.Within(warehouse.Bytes, warehouse.JSONB))
+}
+
 func appendNormal(dst []byte, kind warehouse.Kind, text []byte) []byte {
 	switch kind {
 	case warehouse.Bool:

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"reflect"
-	"strings"
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -39,7 +38,7 @@ func (c *Catalog) Review(ctx context.Context, current *state.State) error {
 func (c *Catalog) findExposed(ctx context.Context) (exposed []*Target, _ error) {
 	clear(c.tableIDs)
 	err := c.engine.AllNotes(ctx, func(name settings.TableName, notes map[string]string) error {
-		if owner := notes[ownerNote]; owner != "" && !strings.HasSuffix(owner, c.ownerSuffix()) {
+		if notes[ownerNote] != "" && !c.owns(notes) {
 			return nil
 		}
 		t, err := c.fromNotes(name, notes)

@@ -11,7 +11,6 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -61,11 +60,10 @@ func (c *Catalog) requestSnapshot(ctx context.Context, t *Target, position strin
 	if c.settings.Snapshot == "never" {
 		return errors.New("ROWFERRY_SNAPSHOT is never")
 	}
-	client := statestore.New(c.store, c.settings.Name)
-	if _, err := client.Load(ctx); err != nil {
+	if _, err := c.State.Load(ctx); err != nil {
 		return err
 	}
-	_, err = client.Update(ctx, func(s *state.State) error {
+	_, err = c.State.Update(ctx, func(s *state.State) error {
 		i := slices.IndexFunc(s.Tables, func(captured state.Table) bool { return captured.TableName == t.Source })
 		if i < 0 {
 			return errors.New("no table of that name is captured")

@@ -214,13 +214,19 @@ func (t *Target) Project(l *Layout, values [][]byte) [][]byte {
 // digest stands for the key of a table that has none. It leaves defaults out, so that adding a column does not change it.
 func (t *Target) digest(row [][]byte) []byte {
 	var text []byte
+	sum := sha256.New()
 	for i := range t.width {
 		c := &t.Columns[i]
-		if value := AppendField(nil, c, row[i]); !bytes.Equal(value, AppendField(nil, c, c.Default)) {
+		if len(row[i]) > max(blockBytes, len(c.Default)) && IsVerbatim(c) { // It is hashed as AppendField has it, but not copied.
+			sum.Write(binary.BigEndian.AppendUint32(append(append(text, c.Name...), 0, 1), uint32(len(row[i]))))
+			sum.Write(row[i])
+			text = text[:0]
+		} else if value := AppendField(nil, c, row[i]); !bytes.Equal(value, AppendField(nil, c, c.Default)) {
 			text = append(append(append(text, c.Name...), 0), value...)
 		}
 	}
-	return shortHash(text)
+	sum.Write(text)
+	return hex.AppendEncode(nil, sum.Sum(nil)[:16])
 }
 
 func shortHash(text []byte) []byte {

@@ -1,0 +1,72 @@
+package merge
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/shared/settings"
+)
+
+const (
+	// GroupTables bounds the tables of one transaction. A new one takes up to 20 of the 6,400 locks that a Postgres server has by default.
+	GroupTables = 50
+	// A survey is of surveyTables, and outside a transaction is believed for surveyAge.
+	surveyTables, surveyAge = 100, time.Second
+)
+
+// Atomically runs work in one of the engine's transactions.
+func (c *Catalog) Atomically(ctx context.Context, work func() error) error {
+	c.surveyed = nil
+	return c.conclude(ctx, c.engine.Atomically(ctx, work))
+}
+
+// Together is Atomically for up to GroupTables of the source's tables, in few requests. It may run work twice.
+func (c *Catalog) Together(ctx context.Context, sources []settings.TableName, work func() error) error {
+	batcher, ok := c.engine.(warehouse.Batcher)
+	if !ok || len(sources) == 0 {
+		return c.Atomically(ctx, work)
+	}
+	var names []settings.TableName
+	for _, source := range sources {
+		name := c.locate(source)
+		if names = append(names, name); c.settings.WarehouseHistoryTables.Match(source) {
+			names = append(names, historyOf(name))
+		}
+	}
+	c.surveyed = nil
+	err := c.conclude(ctx, batcher.Together(ctx, names, work))
+	if errors.Is(err, warehouse.ErrPutOff) {
+		return c.Atomically(ctx, work)
+	}
+	return err
+}
+
+// conclude forgets what a failed transaction may have undone, and remembers a conflict beyond it.
+func (c *Catalog) conclude(ctx context.Context, err error) error {
+	if err != nil {
+		c.forgetTables()
+	}
+	if conflict, ok := errors.AsType[*conflictError](err); ok {
+		return errors.Join(err, c.engine.Atomically(ctx, func() error {
+			return c.engine.Note(ctx, conflict.table, map[string]string{conflictNote: conflict.position})
+		}))
+	}
+	return err
+}
+
+// Expect says that these tables are about to be read outside a transaction, in this order.
+func (c *Catalog) Expect(ctx context.Context, sources []settings.TableName) (err error) {
+	batcher, ok := c.engine.(warehouse.Batcher)
+	if _, known := c.surveyed[c.locate(sources[0])]; !ok || known && time.Since(c.surveyedAt) < surveyAge {
+		return nil
+	}
+	var names []settings.TableName
+	for _, source := range sources[:min(len(sources), surveyTables)] {
+		names = append(names, c.locate(source))
+	}
+	c.surveyed, err = batcher.Survey(ctx, names)
+	c.surveyedAt = time.Now()
+	return err
+}

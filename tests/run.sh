@@ -24,12 +24,19 @@ fix() {
 
 TESTBED_SKIPPED=$(mktemp) || exit
 export TESTBED_SKIPPED
-trap 'rm -f "$TESTBED_SKIPPED"' EXIT
+output=$(mktemp) || exit
+trap 'rm -f "$TESTBED_SKIPPED" "$output"' EXIT
 
 # Results depend on servers and built binaries, which go's test cache cannot see.
 # The suites wait a lot, so three at once suit even two cores.
-go test -count=1 -timeout=15m -p=3 "$@"
-status=$?
+go test -count=1 -timeout=15m -p=3 "$@" 2>&1 | tee "$output"
+status=${PIPESTATUS[0]}
+
+# With -v, what a failed test said is lost among the others, so it is repeated at the end.
+awk '/^=== / { name = $3; next }
+	/^ *--- FAIL/ { if (said[$3] != "") printf "\nFAILED %s:\n%s", $3, substr(said[$3], 1, 3000) }
+	/^ *--- / { name = ""; next }
+	name != "" { said[name] = said[name] $0 "\n" }' "$output"
 
 if [ -s "$TESTBED_SKIPPED" ]; then
 	echo

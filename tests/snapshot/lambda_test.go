@@ -48,6 +48,9 @@ func TestAFanOutSurvivesWorkersThatAreKilledLateOrRunTwice(t *testing.T) {
 		}
 	}
 	fleet := w.LambdaFleet(4, func(task []byte, run harness.Worker) ([]byte, error) {
+		if !json.Valid(task) {
+			return nil, errors.New("the holder was killed in the middle of its request")
+		}
 		switch tasks.Add(1) {
 		case 2:
 			doomed.Store(3)

@@ -129,7 +129,7 @@ func TestBadMessagesStopOrAreParked(t *testing.T) {
 		}
 		db.Exec(t, "INSERT INTO t VALUES (2, 'b', NULL), (3, 'private', '0044-03-15 BC'), (4, 'd', NULL)")
 		p.Drain()
-		if o := p.Fails(1, "apply", "events.jsonl", "the warehouse refuses", "=park"); strings.Contains(o.Stderr, "private") || strings.Contains(o.Stderr, "0044") {
+		if o := p.Fails(1, "apply", "events.jsonl", "the warehouse refuses", "=park"); strings.Contains(o.Stderr, "private") || strings.Contains(o.Stderr, "44-03") {
 			t.Errorf("the error quotes a value: %s", o.Stderr)
 		}
 		bad := []string{

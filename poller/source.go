@@ -72,9 +72,9 @@ type Provisioner interface {
 	// SetMark leaves a mark with the log, where the database has a place for one. It returns a
 	// *MarkDeniedError if the user lacks the right.
 	SetMark(ctx context.Context, mark Mark) error
-	// Check fails if Setup could not succeed, and changes nothing. It shows fits a checkpoint of about the size of Setup's,
-	// and returns the tables that Setup would capture.
-	Check(ctx context.Context, out *Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]Table, error)
+	// Check fails if Setup could not succeed, and changes nothing. It returns the tables that Setup would capture,
+	// whose number it shows to fits before it tries anything on them.
+	Check(ctx context.Context, out *Output, saved state.Checkpoint, fits func(tables int) error) ([]Table, error)
 	// Setup captures the tables that the settings name. A new log gets this epoch.
 	Setup(ctx context.Context, saved state.Checkpoint, epoch string) (state.Checkpoint, error)
 	// Undo removes what the last Setup added to the database, however far that got. It does nothing after Close.

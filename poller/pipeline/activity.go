@@ -33,9 +33,7 @@ func (r *Run) noteActivity() {
 }
 
 // CountRows adds rows that snapshot workers published to a table's counts.
-func (r *Run) CountRows(id string, rows int64) {
-	current := r.State()
-	table, _ := current.Table(id)
+func (r *Run) CountRows(table state.Table, rows int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.activity.Count(table.String(), state.Counts{Reads: rows})

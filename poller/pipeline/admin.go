@@ -13,7 +13,7 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// adminTime is the least that a command may take, since making a log waits for open transactions.
+// adminTime is the least that a command may take. Thousands of tables need MAX_BUDGET.
 const adminTime = time.Minute
 
 // Setup prepares the source and the state, records the settings, and requests the snapshots
@@ -31,7 +31,7 @@ func (p *Pipeline) Setup(invocation context.Context) (Result, error) {
 		if gap := r.knownGap(); gap != nil {
 			err = gap
 		} else {
-			err = r.noteGap(ctx, r.check(ctx, before.Checkpoint, p.roomForSetup(before)))
+			err = r.noteGap(ctx, r.check(ctx, before.Checkpoint))
 		}
 		// The settings change during a gap too, since recover takes only the recorded ones.
 		if gap, isGap := errors.AsType[*poller.GapError](err); isGap && !gap.NeedsPerson && r.State().Position != "" {
@@ -99,9 +99,7 @@ func (p *Pipeline) Recover(ctx context.Context, allowed Recovery) (Result, error
 			if allowed.NoSnapshot {
 				s.Unverified = nil
 			}
-			for _, id := range s.Unverified {
-				s.RequestSnapshot(id, "")
-			}
+			s.RequestSnapshots(s.Unverified, "")
 			return nil
 		})
 		return err
@@ -137,11 +135,11 @@ func (p *Pipeline) administer(ctx context.Context, command func(context.Context,
 	waitCtx, cancel := context.WithTimeout(ctx, p.Settings.Lease+p.Settings.Budget)
 	defer cancel()
 	run, err := p.withLease(ctx, waitCtx, waitForAll, func(ctx context.Context, r *Run) error {
-		limit := max(adminTime, p.Settings.Budget)
+		limit := max(adminTime, p.Settings.Budget, p.Settings.MaxBudget)
 		if deadline, ok := ctx.Deadline(); ok {
 			limit = min(limit, time.Until(deadline)-hostMargin)
 		}
-		ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than %s: try again, with a larger ROWFERRY_BUDGET if need be", limit.Round(time.Second)))
+		ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than %s: try again, with a larger ROWFERRY_MAX_BUDGET or function timeout if need be", limit.Round(time.Second)))
 		defer cancel()
 		if err := r.AwaitWindow(ctx); err != nil {
 			return err

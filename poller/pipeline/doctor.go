@@ -94,8 +94,7 @@ func (p *Pipeline) diagnoseStream(ctx context.Context, saved state.Checkpoint, s
 			findings = append(findings, poller.Finding{Check: "event-settings", Fault: true, Problem: err.Error(), Fix: "Make the setting fit the tables as they are now."})
 		}
 	}
-	var pins map[string]int
-	_ = poller.Load(ctx, p.Store, state.LanesKey(p.Settings.Name), &pins) // A store that does not answer is a finding of its own.
+	pins, _ := statestore.LoadLanes(ctx, p.Store, p.Settings.Name) // A store that does not answer is a finding of its own.
 	for _, topic := range topics {
 		d, err := p.probe(ctx, topic)
 		if err != nil {

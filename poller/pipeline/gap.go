@@ -56,7 +56,7 @@ func (r *Run) recover(ctx context.Context, gap *poller.GapError, snapshots bool)
 	if err := r.Save(ctx); err != nil {
 		return err
 	}
-	remains, logLost, fits := r.State().Checkpoint, false, roomIn(r.State())
+	remains, logLost := r.State().Checkpoint, false
 	for {
 		if gap != nil {
 			r.Warn("recovering, because " + gap.Reason)
@@ -66,7 +66,7 @@ func (r *Run) recover(ctx context.Context, gap *poller.GapError, snapshots bool)
 			}
 		}
 		// Only a recovery that can finish may begin.
-		err := r.check(ctx, remains, fits)
+		err := r.check(ctx, remains)
 		if err == nil {
 			break
 		}

@@ -3,33 +3,29 @@ package pipeline
 import (
 	"context"
 	"fmt"
-	"maps"
 	"sync"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 )
 
 // pinnedStream fails if a destination's number of lanes is not what it was. Rows would move
 // to other lanes, where their changes could be read before older ones.
 type pinnedStream struct {
 	poller.Stream
-	store poller.Store
-	key   string
 
 	mu    sync.Mutex
-	known map[string]int
+	lanes *statestore.Lanes
 }
 
 // PinLanes returns a stream that remembers, in the store, how many lanes each destination has.
 func PinLanes(stream poller.Stream, store poller.Store, pipeline string) poller.Stream {
-	return &pinnedStream{Stream: stream, store: store, key: state.LanesKey(pipeline)}
+	return &pinnedStream{Stream: stream, lanes: statestore.NewLanes(store, pipeline)}
 }
 
 // UnpinLanes accepts whatever numbers of lanes come next.
 func UnpinLanes(ctx context.Context, store poller.Store, pipeline string) error {
-	_, err := poller.Remove(ctx, store, state.LanesKey(pipeline))
-	return err
+	return statestore.RemoveLanes(ctx, store, pipeline)
 }
 
 // probe looks a topic's destination up, and neither pins nor makes it.
@@ -50,23 +46,14 @@ func repartitionedError(d poller.Destination, before int) error {
 
 func (s *pinnedStream) Destination(ctx context.Context, topic string) (poller.Destination, error) {
 	d, err := s.Stream.Destination(ctx, topic)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err != nil || s.known[d.Name] == d.Lanes {
+	if err != nil || d.Lanes == 0 {
 		return d, err
 	}
-	var pinned map[string]int
-	err = poller.Swap(ctx, s.store, s.key, func(stored *map[string]int) error {
-		if before, ok := (*stored)[d.Name]; ok && before != d.Lanes {
-			return repartitionedError(d, before)
-		}
-		pinned = map[string]int{d.Name: d.Lanes}
-		maps.Copy(pinned, *stored)
-		*stored = pinned
-		return nil
-	})
-	if err == nil {
-		s.known = pinned
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before, err := s.lanes.Pin(ctx, d.Name, d.Lanes)
+	if err == nil && before != d.Lanes {
+		err = repartitionedError(d, before)
 	}
 	return d, err
 }

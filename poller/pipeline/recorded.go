@@ -114,9 +114,9 @@ func (p *Pipeline) topics(tables []poller.Table) (topics []string) {
 }
 
 // check fails if the source could not be set up, or a topic has no stream.
-func (r *Run) check(ctx context.Context, saved state.Checkpoint, fits func(state.Checkpoint) error) error {
+func (r *Run) check(ctx context.Context, saved state.Checkpoint) error {
 	p := r.pipeline
-	tables, err := p.Source.Check(ctx, &poller.Output{Warn: r.Warn}, saved, fits)
+	tables, err := p.checkSource(ctx, &poller.Output{Warn: r.Warn}, saved, len(r.State().Tables))
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,11 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 )
 
-const maxWarnings = 50
+const (
+	maxWarnings = 50
+	// The counts of more than fewTables are saved only at a run's end, since each save would write them all.
+	fewTables = 30
+)
 
 // Run is one invocation that holds the lease. It is its source's poller.Checkpointer, and the snapshot.Holder.
 type Run struct {
@@ -105,7 +109,10 @@ func (r *Run) Update(ctx context.Context, change func(*state.State) error) (stat
 	r.mu.Unlock()
 	activity := r.currentActivity()
 	saved, err := r.lease.update(ctx, func(s *state.State) error {
-		s.Activity = activity
+		counts := s.Activity.Counts
+		if s.Activity = activity; len(activity.Counts) > fewTables {
+			s.Activity.Counts = counts
+		}
 		s.Position = max(s.Position, position)
 		if unsaved {
 			s.Source = described.Source

@@ -9,11 +9,8 @@ import (
 	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
-const (
-	undoTime = 30 * time.Second
-	// undoReserve is the most of a function's time that is kept for it.
-	undoReserve = 5 * time.Second
-)
+// undoReserve is the most of a function's time that is kept for undoing.
+const undoReserve = 5 * time.Second
 
 var errSetupOutOfTime = errors.New("the function's time is nearly spent: try again, with a longer timeout if need be")
 
@@ -29,7 +26,7 @@ func leavingTimeToUndo(ctx, invocation context.Context) (context.Context, contex
 // undo takes back a first setup that failed, since a log that no run reads fills the database's disk.
 // The state goes last, so that a kill leaves one by which setup or teardown can finish.
 func (r *Run) undo(invocation context.Context, newLog bool) error {
-	ctx, cancel := cleanupContext(invocation, undoTime)
+	ctx, cancel := cleanupContext(invocation, max(adminTime, r.pipeline.Settings.MaxBudget))
 	defer cancel()
 	// This also shows that the lease is still held, and takes back a save whose reply was lost.
 	_, err := r.Update(ctx, func(s *state.State) error {

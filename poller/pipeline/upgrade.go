@@ -11,6 +11,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/internal/wording"
 )
 
@@ -30,8 +31,8 @@ func (r *Run) upgrade(ctx context.Context, repartitioned bool) error {
 
 // checkDestinations compares the stream with what format 1 knows: the names of those destinations that have lanes.
 func (p *Pipeline) checkDestinations(ctx context.Context, current *state.State, topics []string, repartitioned bool) error {
-	var pins map[string]int
-	if err := poller.Load(ctx, p.Store, state.LanesKey(p.Settings.Name), &pins); err != nil {
+	pins, err := statestore.LoadLanes(ctx, p.Store, p.Settings.Name)
+	if err != nil {
 		return err
 	}
 	if !p.usedStream(current, len(pins) > 0) {

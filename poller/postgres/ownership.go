@@ -91,12 +91,11 @@ func (s *Source) Teardown(ctx context.Context, out *poller.Output, saved state.C
 		}
 		return s.unmark(ctx)
 	}
-	drop := "DROP PUBLICATION IF EXISTS " + pg.Identifier(c.Publication)
 	if ours {
-		return s.alterPublication(ctx, []string{drop})
+		return s.dropPublication(ctx, c.Publication)
 	}
 	if st.Publication != nil {
-		out.Warn("the publication stays, because setup did not make it, or another pipeline reads it. To remove it: " + drop)
+		out.Warn("the publication stays, because setup did not make it, or another pipeline reads it. To remove it: DROP PUBLICATION IF EXISTS " + pg.Identifier(c.Publication))
 	}
 	return s.unmark(ctx)
 }
@@ -123,7 +122,7 @@ func (s *Source) Undo(ctx context.Context) error {
 		return nil
 	}
 	if planned.Publication == nil {
-		return s.alterPublication(ctx, []string{"DROP PUBLICATION IF EXISTS " + pg.Identifier(planned.publication)})
+		return s.dropPublication(ctx, planned.publication)
 	}
 	now, err := s.inspect(ctx, &s.admin)
 	if err != nil || now.Publication == nil {
@@ -132,5 +131,10 @@ func (s *Source) Undo(ctx context.Context) error {
 	reverse := &plan{status: now, publication: planned.publication, removals: slices.DeleteFunc(slices.Clone(planned.additions), func(table *capture.Listed) bool {
 		return now.ByID[table.ID] == nil || now.ByID[table.ID].Binding == ""
 	})}
-	return s.alterPublication(ctx, reverse.statements(false))
+	for _, sql := range reverse.transactions(false) {
+		if err := s.alterPublication(ctx, sql); err != nil {
+			return err
+		}
+	}
+	return nil
 }

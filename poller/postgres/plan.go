@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
@@ -115,42 +114,8 @@ func (p *plan) checkAddition(added *capture.Listed) error {
 	return nil
 }
 
-// statements brings the publication in line. Only one that is marked is ours to shrink and to drop.
-func (p *plan) statements(marked bool) (sql []string) {
-	name := pg.Identifier(p.publication)
-	list := func(tables []*capture.Listed) string {
-		var names []string
-		for _, table := range tables {
-			names = append(names, "ONLY "+pg.TableIdentifier(table.TableName))
-		}
-		return strings.Join(names, ", ")
-	}
-	if p.Publication == nil {
-		options := "publish_via_partition_root = true"
-		if p.version >= 18 {
-			options += ", publish_generated_columns = stored"
-		}
-		tables := ""
-		if len(p.additions) > 0 {
-			tables = " FOR TABLE " + list(p.additions)
-		}
-		sql = append(sql, fmt.Sprintf("CREATE PUBLICATION %s%s WITH (%s)", name, tables, options))
-		if marked {
-			sql = append(sql, fmt.Sprintf("COMMENT ON PUBLICATION %s IS '%s'", name, capture.Comment))
-		}
-		return sql
-	}
-	if len(p.removals) > 0 {
-		sql = append(sql, fmt.Sprintf("ALTER PUBLICATION %s DROP TABLE %s", name, list(p.removals)))
-	}
-	if len(p.additions) > 0 {
-		sql = append(sql, fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE %s", name, list(p.additions)))
-	}
-	return sql
-}
-
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(tables int) error) ([]poller.Table, error) {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
 		return nil, err
@@ -161,6 +126,9 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		}
 	}
 	p, err := s.plan(ctx, saved)
+	if err == nil {
+		err = fits(len(p.wanted.Tables))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +140,7 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if err := cmp.Or(p.checkSlot(s.settings.SlotName), s.checkReadiness(ctx, p, out.Warn), err); err != nil {
 		return nil, err
 	}
-	if p.Standby && len(p.statements(true)) > 0 {
+	if p.Standby && len(p.transactions(true)) > 0 {
 		return nil, errors.New("a publication cannot be changed on a standby: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
 	if polled.Identity != p.Identity {
@@ -182,26 +150,12 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	if err != nil {
 		return nil, err
 	}
-	for _, table := range p.wanted.Tables {
-		for _, member := range p.members(table) {
-			if member != table {
-				c.notePartition(p.status, table.ID, member)
-			}
-		}
-	}
-	if err := cmp.Or(c.checkRules(p.catalog, s.silentEncoder(p.Database)), fits(c.encode())); err != nil {
-		return nil, err
-	}
 	if !c.hasLog() && (p.Slot == nil || p.Slot.Lost || saved.Source != nil) {
 		if err := pg.AwaitPrepared(ctx, &s.admin, "making the replication slot", "true"); err != nil {
 			return nil, err
 		}
 	}
-	if sql := p.statements(true); len(sql) > 0 {
-		// Who may publish what differs between providers, so the server is asked by trying.
-		return tables, s.alterPublication(ctx, append(sql, "ROLLBACK AND CHAIN"))
-	}
-	return tables, nil
+	return tables, s.tryPublication(ctx, p)
 }
 
 // checkContinuity keeps setup from papering over a gap.

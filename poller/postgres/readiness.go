@@ -103,7 +103,7 @@ func (s *Source) Script(ctx context.Context) (string, error) {
 	if len(r.Secured) > 0 {
 		sql = append(sql, r.bypassGrant())
 	}
-	sql = slices.Concat(sql, r.readGrants(p), p.statements(false))
+	sql = slices.Concat(sql, r.readGrants(p), slices.Concat(p.transactions(false)...))
 	if len(sql) == 0 {
 		return script + "-- The user and the publication are ready.\n", nil
 	}

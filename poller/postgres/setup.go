@@ -8,15 +8,18 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/retry"
 )
 
-// idleTimeout is how long a slot may stay busy before it counts as someone else's.
-const idleTimeout = 3 * time.Second
+const (
+	// idleTimeout is how long a slot may stay busy before it counts as someone else's.
+	idleTimeout = 3 * time.Second
+	// slotTimeout is how long a new slot waits for open transactions.
+	slotTimeout = time.Minute
+)
 
 // begin makes a checkpoint, without tables, at the slot's own position.
 func (s *Source) begin(st *status, epoch string) *checkpoint {
@@ -53,11 +56,13 @@ func (s *Source) Setup(ctx context.Context, saved state.Checkpoint, epoch string
 	}
 	c := p.saved
 	s.attempt = attempt{plan: p}
-	if err := s.alterPublication(ctx, p.statements(true)); err != nil {
-		if refused(err) {
-			s.attempt.plan = nil
+	for i, sql := range p.transactions(true) {
+		if err := s.alterPublication(ctx, sql); err != nil {
+			if i == 0 && refused(err) {
+				s.attempt.plan = nil
+			}
+			return saved, err
 		}
-		return saved, err
 	}
 	if err := s.awaitReplay(ctx); err != nil {
 		return saved, err
@@ -104,36 +109,17 @@ func (s *Source) silentEncoder(database string) *envelope.Encoder {
 
 // captured lists the wanted tables under their present names, and keeps what is known of earlier ones.
 func (p *plan) captured(earlier []state.Table) (tables []state.Table) {
+	known := state.ByID(earlier)
 	for _, wanted := range p.wanted.Tables {
 		table := p.capture(wanted)
-		if i := capture.IndexOf(earlier, table.ID); i >= 0 {
-			if table.Barrier = earlier[i].Barrier; table.Binding != byPartition && earlier[i].Binding != byPartition {
-				table.Binding = earlier[i].Binding
+		if before, found := known[table.ID]; found {
+			if table.Barrier = before.Barrier; table.Binding != byPartition && before.Binding != byPartition {
+				table.Binding = before.Binding
 			}
 		}
 		tables = append(tables, table)
 	}
 	return tables
-}
-
-// alterPublication waits only briefly for its locks, since other sessions would queue behind it.
-func (s *Source) alterPublication(ctx context.Context, sql []string) error {
-	if len(sql) == 0 {
-		return nil
-	}
-	statements := []pg.Statement{pg.Query("SET LOCAL lock_timeout = '5s'")}
-	for _, text := range sql {
-		statements = append(statements, pg.Query(text))
-	}
-	switch err := s.admin.Exec(ctx, statements...); {
-	case pg.HasState(err, pg.InsufficientPrivilege):
-		return fmt.Errorf("the database user may not publish these tables (%w): set ROWFERRY_ADMIN_SOURCE to their owner, or have a DBA run what `rowferry setup --print` shows", err)
-	case pg.HasState(err, pg.LockNotAvailable):
-		return fmt.Errorf("a table is locked by a schema change or a vacuum: run setup again later (%w)", err)
-	case err != nil:
-		return fmt.Errorf("changing the publication %s: %w", s.settings.PublicationName, err)
-	}
-	return nil
 }
 
 func (s *Source) createSlot(ctx context.Context) error {
@@ -151,6 +137,9 @@ func (s *Source) createSlot(ctx context.Context) error {
 	} else if s.main.Version >= 17 {
 		create = `SELECT pg_create_logical_replication_slot($1, 'pgoutput', failover => true)`
 	}
+	limit := max(slotTimeout, s.settings.Budget)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than %s: try again, with a larger ROWFERRY_BUDGET if need be", limit))
+	defer cancel()
 	s.attempt.slot = true
 	if err := s.main.Exec(ctx, dropSlot(name), pg.Query(watchClient), pg.Query(create, name)); err != nil {
 		s.attempt.slot = !refused(err)

@@ -43,21 +43,21 @@ func (s *Source) Pause(ctx context.Context, window uint64, first bool) (snapshot
 }
 
 // CheckSnapshot implements snapshot.Source.
-func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, table state.Table, where string) error {
+func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tables []state.Table, where string) error {
 	c, err := parseCheckpoint(saved)
 	if err != nil {
 		return err
 	}
-	return s.snapshots(c).Check(ctx, table, where)
+	return s.snapshots(c).Check(ctx, tables, where)
 }
 
-// Open implements snapshot.Source.
-func (s *Source) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, error) {
+// NewReader implements snapshot.Source.
+func (s *Source) NewReader(job snapshot.Job) (snapshot.Reader, error) {
 	c, err := parseCheckpoint(job.Checkpoint)
 	if err != nil {
 		return nil, err
 	}
-	return s.snapshots(c).Open(ctx, job)
+	return s.snapshots(c).NewReader(job)
 }
 
 func (s *Source) snapshots(c *checkpoint) pg.Snapshots {

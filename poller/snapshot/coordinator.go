@@ -38,7 +38,7 @@ type Holder interface {
 	SetAllowance(state.Allowance)
 	// Count and CountRows add what workers published to the run's counts and to a table's.
 	Count(events int64)
-	CountRows(tableID string, rows int64)
+	CountRows(table state.Table, rows int64)
 	Warn(message string)
 }
 
@@ -67,7 +67,7 @@ func (c *Coordinator) Turn(ctx context.Context, run Holder) (bool, error) {
 		return false, err
 	}
 	number := run.State().Windows + 1
-	opening, err := c.Source.Pause(ctx, number, slices.ContainsFunc(due, func(s state.Snapshot) bool { return s.FirstPosition == "" }))
+	opening, err := c.Source.Pause(ctx, number, slices.ContainsFunc(due, func(e *tableProgress) bool { return e.FirstPosition == "" }))
 	if notYet := (*NotYetError)(nil); errors.As(err, &notYet) {
 		if notYet.Reason != "" {
 			run.Warn(notYet.Error())
@@ -110,17 +110,26 @@ func (c *Coordinator) Turn(ctx context.Context, run Holder) (bool, error) {
 }
 
 // blame counts a failure against snapshots, so that the live stream goes on.
-func blame(ctx context.Context, run Holder, due []state.Snapshot, cause error) error {
+func blame(ctx context.Context, run Holder, due []*tableProgress, cause error) error {
 	run.Warn(fmt.Sprintf("no snapshot can be read: %v", cause))
 	_, err := run.Update(ctx, func(s *state.State) error {
-		for _, snapshot := range due {
-			if stored := s.Snapshot(snapshot.Table); stored != nil {
-				countFailure(stored, cause.Error())
+		requests := byRequest(due)
+		for i := range s.Snapshots {
+			if requests[s.Snapshots[i].Request] != nil {
+				countFailure(&s.Snapshots[i], cause.Error())
 			}
 		}
 		return nil
 	})
 	return err
+}
+
+func byRequest(tables []*tableProgress) map[string]*tableProgress {
+	requests := make(map[string]*tableProgress, len(tables))
+	for _, e := range tables {
+		requests[e.Request] = e
+	}
+	return requests
 }
 
 func countFailure(s *state.Snapshot, problem string) {
@@ -142,23 +151,25 @@ func (c *Coordinator) windowLength(ctx context.Context) time.Duration {
 }
 
 // dueSnapshots puts first those that have waited longest for a worker.
-func dueSnapshots(run Holder) (due []state.Snapshot) {
+func dueSnapshots(run Holder) (due []*tableProgress) {
 	current := run.State()
+	tables := state.ByID(current.Tables)
 	var blocked []string
 	for _, snapshot := range current.Snapshots {
-		table, _ := current.Table(snapshot.Table)
+		table := tables[snapshot.Table]
 		switch {
 		case !snapshot.Active():
 		case table.Barrier != "":
 			blocked = append(blocked, table.String())
 		case time.Until(snapshot.RetryAt) <= 0 || time.Until(snapshot.RetryAt) > firstRetry<<mostFailures:
-			due = append(due, snapshot)
+			snapshot.Ranges = slices.Clone(snapshot.Ranges)
+			due = append(due, &tableProgress{Snapshot: snapshot, captured: table})
 		}
 	}
 	if len(blocked) > 0 {
 		run.Warn(fmt.Sprintf("the snapshot of %s waits for the backlog and the open transactions from when its capture began", wording.ListSome(blocked)))
 	}
-	slices.SortStableFunc(due, func(a, b state.Snapshot) int { return cmp.Compare(a.LastWindow, b.LastWindow) })
+	slices.SortStableFunc(due, func(a, b *tableProgress) int { return cmp.Compare(a.LastWindow, b.LastWindow) })
 	return due
 }
 
@@ -166,22 +177,15 @@ func dueSnapshots(run Holder) (due []state.Snapshot) {
 // It closes the window only if no worker can still be publishing.
 func (w *window) save(ctx context.Context, run Holder) error {
 	ctx = context.WithoutCancel(ctx)
-	current := run.State()
-	for _, e := range w.tables {
-		if e.served {
-			e.conclude(w)
-		}
-		if e.finished() {
-			table, _ := current.Table(e.Table)
-			if err := record(ctx, w.Store, w.Settings.Name, table, &e.Snapshot, w.opening.Position); err != nil {
-				return err
-			}
-		}
+	if err := w.record(ctx, w.tables); err != nil {
+		return err
+	}
+	served := slices.DeleteFunc(slices.Clone(w.tables), func(e *tableProgress) bool { return !e.served })
+	for _, e := range served {
+		e.conclude(w)
 	}
 	_, err := run.Update(ctx, func(s *state.State) error {
-		for _, e := range w.tables {
-			e.applyTo(s)
-		}
+		applyProgress(s, byRequest(served))
 		if w.quiet {
 			s.Window = nil
 		}
@@ -205,20 +209,21 @@ func (e *tableProgress) conclude(w *window) {
 	}
 }
 
-// applyTo respects what a person did meanwhile: a pause, a cancellation or a new request.
-func (e *tableProgress) applyTo(s *state.State) {
-	stored := s.Snapshot(e.Table)
-	if !e.served || stored == nil || stored.Request != e.Request {
-		return
+// applyProgress respects what a person did meanwhile: a pause, a cancellation or a new request.
+func applyProgress(s *state.State, requests map[string]*tableProgress) {
+	var pending []state.Snapshot
+	whole := map[string]bool{}
+	for _, stored := range s.Snapshots {
+		switch e := requests[stored.Request]; {
+		case e == nil:
+			pending = append(pending, stored)
+		case e.finished():
+			whole[e.Table] = e.Where == ""
+		default:
+			pending = append(pending, e.Snapshot)
+			pending[len(pending)-1].Paused = stored.Paused
+		}
 	}
-	if !e.finished() {
-		paused := stored.Paused
-		*stored = e.Snapshot
-		stored.Paused = paused
-		return
-	}
-	s.DropSnapshot(e.Table)
-	if e.Where == "" {
-		s.Unverified = slices.DeleteFunc(s.Unverified, func(id string) bool { return id == e.Table })
-	}
+	s.Snapshots = pending
+	s.Unverified = slices.DeleteFunc(s.Unverified, func(id string) bool { return whole[id] })
 }

@@ -70,23 +70,20 @@ func (c *Coordinator) Submit(ctx context.Context, request Request, hiddenColumns
 	}
 	var names []string
 	for _, table := range tables {
-		if names = append(names, table.String()); request.Action != Start {
-			continue
-		}
-		if err := c.Source.CheckSnapshot(ctx, current.Checkpoint, table, request.Where); err != nil {
+		names = append(names, table.String())
+	}
+	if request.Action == Start {
+		if err := c.Source.CheckSnapshot(ctx, current.Checkpoint, tables, request.Where); err != nil {
 			return nil, err
 		}
 	}
 	_, err = client.Update(ctx, func(s *state.State) error {
-		if request.Action != Start && !slices.ContainsFunc(tables, func(t state.Table) bool { return s.Snapshot(t.ID) != nil }) {
-			return fmt.Errorf("%s has no unfinished snapshot to %s", wording.ListSome(names), request.Action)
+		if err := request.apply(s, tables, cipher); err != nil {
+			return err
 		}
-		for _, table := range tables {
-			if err := request.apply(s, table, cipher); err != nil {
-				return err
-			}
-			if secret {
-				cipher.EncryptWhere(s.Snapshot(table.ID))
+		if secret {
+			for i := len(s.Snapshots) - len(tables); i < len(s.Snapshots); i++ {
+				cipher.EncryptWhere(&s.Snapshots[i])
 			}
 		}
 		return nil
@@ -126,26 +123,36 @@ func (c *Coordinator) pick(current *state.State, list settings.TableList) ([]sta
 	return nil, settings.Errorf("%s is not a captured table: add it to ROWFERRY_TABLES and run `rowferry setup`, or choose from %s", unmatched[0], wording.ListSome(captured))
 }
 
-func (r Request) apply(s *state.State, table state.Table, cipher state.Cipher) error {
-	if _, captured := s.Table(table.ID); !captured {
-		return fmt.Errorf("%s is no longer captured: run `rowferry setup`", table)
+func (r Request) apply(s *state.State, tables []state.Table, cipher state.Cipher) error {
+	captured, chosen := state.ByID(s.Tables), state.ByID(tables)
+	var ids, names []string
+	for _, table := range tables {
+		if _, found := captured[table.ID]; !found {
+			return fmt.Errorf("%s is no longer captured: run `rowferry setup`", table)
+		}
+		ids, names = append(ids, table.ID), append(names, table.String())
 	}
-	snapshot, where := s.Snapshot(table.ID), ""
-	if snapshot != nil {
-		where, _ = cipher.Where(snapshot) // One that cannot be read is another.
+	isChosen := func(snapshot state.Snapshot) bool { return chosen[snapshot.Table].ID != "" }
+	if r.Action != Start && !slices.ContainsFunc(s.Snapshots, isChosen) {
+		return fmt.Errorf("%s has no unfinished snapshot to %s", wording.ListSome(names), r.Action)
 	}
-	switch {
-	case r.Action == Start && snapshot != nil && r.Where != "" && r.Where != where:
-		return fmt.Errorf("%s has an unfinished snapshot of other rows: let it finish, or run `rowferry snapshot --cancel` for it", table)
-	case r.Action == Start:
-		s.RequestSnapshot(table.ID, r.Where)
-	case snapshot == nil:
-	case r.Action == Pause:
-		snapshot.Paused = true
-	case r.Action == Resume:
-		snapshot.Paused, snapshot.Failed, snapshot.Failures, snapshot.Error, snapshot.RetryAt = false, false, 0, "", time.Time{}
-	default:
-		s.DropSnapshot(table.ID)
+	for i := range s.Snapshots {
+		snapshot := &s.Snapshots[i]
+		where, _ := cipher.Where(snapshot) // One that cannot be read is another.
+		switch {
+		case !isChosen(*snapshot):
+		case r.Action == Start && r.Where != "" && r.Where != where:
+			return fmt.Errorf("%s has an unfinished snapshot of other rows: let it finish, or run `rowferry snapshot --cancel` for it", chosen[snapshot.Table])
+		case r.Action == Pause:
+			snapshot.Paused = true
+		case r.Action == Resume:
+			snapshot.Paused, snapshot.Failed, snapshot.Failures, snapshot.Error, snapshot.RetryAt = false, false, 0, "", time.Time{}
+		}
+	}
+	if r.Action == Start {
+		s.RequestSnapshots(ids, r.Where)
+	} else if r.Action == Cancel {
+		s.Snapshots = slices.DeleteFunc(s.Snapshots, isChosen)
 	}
 	return nil
 }

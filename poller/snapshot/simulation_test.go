@@ -80,12 +80,16 @@ type outcome struct{ byArrival, byPosition bool }
 
 func simulate(t *testing.T, seed uint64, r rules) (o outcome) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{rules: r, random: rand.New(rand.NewPCG(seed, 0)), rows: map[int]int{}, items: map[string]poller.Item{}}
+		w := &world{rules: r, random: rand.New(rand.NewPCG(seed, 0)), tables: []int{1, 2, 13}[seed%3], rows: map[int]int{}, items: map[string]poller.Item{}}
 		for key := range keys {
 			w.rows[key] = 1
 		}
 		initial := state.State{Format: state.Format, Settings: simulated.Record(), Checkpoint: state.Checkpoint{Position: position(0, 0)}}
-		initial.Capture([]state.Table{{ID: "1", TableName: settings.TableName{Schema: "s", Name: "t"}}}, true)
+		var tables []state.Table
+		for id := range w.tables {
+			tables = append(tables, state.Table{ID: fmt.Sprint(id), TableName: settings.TableName{Schema: "s", Name: fmt.Sprint("t", id)}})
+		}
+		initial.Capture(tables, true)
 		item, _ := json.Marshal(initial)
 		w.items[simulated.Name] = poller.Item{Value: item, Version: "first"}
 
@@ -128,7 +132,7 @@ func (w *world) finish(t *testing.T) {
 			return
 		}
 		p := &process{world: w}
-		resume := snapshot.Request{Action: snapshot.Resume, Tables: []string{"s.t"}}
+		resume := snapshot.Request{Action: snapshot.Resume, Tables: []string{"s.*"}}
 		_, _ = (&snapshot.Coordinator{Settings: simulated, Store: store{p}}).Submit(t.Context(), resume, nil) // It may be finished.
 	}
 	t.Fatal("the pipeline did not catch up")
@@ -136,9 +140,11 @@ func (w *world) finish(t *testing.T) {
 
 // check gives the consumer by position some rows from before, which the snapshot's record lets it remove.
 func (w *world) check(t *testing.T) outcome {
-	var records []events.Snapshot
-	if err := json.Unmarshal(w.items[events.SnapshotsKey(simulated.Name, "s", "t")].Value, &records); err != nil || len(records) != 1 {
-		t.Fatalf("records %v: %v", records, err)
+	records := make([][]events.Snapshot, w.tables)
+	for id := range records {
+		if err := json.Unmarshal(w.items[events.SnapshotsKey(simulated.Name, "s", fmt.Sprint("t", id))].Value, &records[id]); err != nil || len(records[id]) != 1 {
+			t.Fatalf("records %v: %v", records, err)
+		}
 	}
 	byArrival, byPosition, newest := map[int]int{}, map[int]int{}, map[int]event{}
 	for key := range keys + 5 {
@@ -150,7 +156,7 @@ func (w *world) check(t *testing.T) outcome {
 		}
 	}
 	for _, e := range newest {
-		if e.position >= string(records[0].FirstPosition) {
+		if e.position >= string(records[e.key%w.tables][0].FirstPosition) {
 			apply(byPosition, e)
 		}
 	}

@@ -19,14 +19,14 @@ import (
 
 // Source is a database's part in snapshots.
 type Source interface {
-	// CheckSnapshot fails if a table cannot be read whole, or the condition is no valid one.
-	CheckSnapshot(ctx context.Context, saved state.Checkpoint, table state.Table, where string) error
+	// CheckSnapshot fails if one of the tables cannot be read whole, or the condition is no valid one.
+	CheckSnapshot(ctx context.Context, saved state.Checkpoint, tables []state.Table, where string) error
 	// Pause is for the lease holder, between reads of the log. It returns a *NotYetError
 	// unless every published change is visible where tables are read. first says that
 	// the window may be a table's first.
 	Pause(ctx context.Context, window uint64, first bool) (Opening, error)
-	// Open is for workers, and may be called concurrently.
-	Open(ctx context.Context, job Job) (Table, error)
+	// NewReader is for workers, and may be called concurrently. It contacts nothing.
+	NewReader(job Job) (Reader, error)
 }
 
 // Opening is the place in the log at which a window opens.
@@ -37,16 +37,22 @@ type Opening struct {
 	Floor string `json:"floor,omitempty"`
 }
 
-// Job is what a worker reads, and where its rows go.
+// Job is what a worker reads.
 type Job struct {
 	Opening
 	Checkpoint state.Checkpoint
-	Table      state.Table
-	Where      string
-	Output     *poller.Output
+	// Tables are in the order in which they are opened, so that one query of the catalog serves many.
+	Tables []state.Table
 }
 
-// Table is one table, on a connection of its own.
+// Reader reads a job's tables one after another, on one connection.
+type Reader interface {
+	// Open returns a table whose rows go to out, if they meet a condition. It may be called again after an error.
+	Open(ctx context.Context, table state.Table, where string, out *poller.Output) (Table, error)
+	Close()
+}
+
+// Table is one table, until its Reader opens another.
 type Table interface {
 	// Order names the key that its ranges are in.
 	Order() string
@@ -60,7 +66,6 @@ type Table interface {
 	// Read publishes about limit rows from the start of a range, in one short query, and
 	// shows each one's key to published. It returns the key reached, or nil at the range's end.
 	Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) ([]string, error)
-	Close()
 }
 
 // NotYetError says that a snapshot has to wait, through no fault of its own.
@@ -95,7 +100,11 @@ type task struct {
 	Range *state.Range `json:"range,omitempty"`
 	Order string       `json:"order,omitempty"`
 	// Parts asks for a large range to be divided, instead of read.
-	Parts         int `json:"parts"`
+	Parts int `json:"parts"`
+	// Others are the requests of more tables that are still to be planned. A task that has any
+	// reads one chunk of each table, which is the whole of most.
+	Others []string `json:"others,omitempty"`
+
 	RowsPerSecond int `json:"rows_per_second,omitempty"`
 	// These are its share of the pipeline's caps. The log publishes nothing meanwhile.
 	EventsPerSecond int `json:"events_per_second,omitempty"`
@@ -107,7 +116,19 @@ type task struct {
 // answer is the chunk function's result.
 type answer struct {
 	// Quiet promises that no worker will publish for this task any more.
-	Quiet bool `json:"quiet"`
+	Quiet    bool     `json:"quiet"`
+	Events   int64    `json:"events"`
+	Warnings []string `json:"warnings,omitempty"`
+	// Allowance is the task's, as the worker has adjusted it.
+	Allowance state.Allowance `json:"allowance,omitzero"`
+
+	tableAnswer
+	// Others are for the first of the task's Others. The rest remain to be begun.
+	Others []tableAnswer `json:"others,omitempty"`
+}
+
+// tableAnswer is the result for one table.
+type tableAnswer struct {
 	// Advanced says that Rest replaces the task's range.
 	Advanced bool          `json:"advanced"`
 	Rest     []state.Range `json:"rest,omitempty"`
@@ -117,12 +138,8 @@ type answer struct {
 	Order    string `json:"order,omitempty"`
 	Estimate int64  `json:"estimate,omitempty"`
 
-	Rows     int64    `json:"rows"`
-	Events   int64    `json:"events"`
-	Warnings []string `json:"warnings,omitempty"`
-	Error    string   `json:"error,omitempty"`
-	// Allowance is the task's, as the worker has adjusted it.
-	Allowance state.Allowance `json:"allowance,omitzero"`
+	Rows  int64  `json:"rows"`
+	Error string `json:"error,omitempty"`
 	// Waiting, Throttled and StreamDown say that Error is not the table's fault.
 	Throttled  bool `json:"throttled,omitempty"`
 	Waiting    bool `json:"waiting,omitempty"`

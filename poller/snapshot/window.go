@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -15,6 +14,9 @@ const (
 	rowsPerWorker  = 25_000
 	bytesPerWorker = 16 << 20
 )
+
+// tablesPerTask is how many small tables share a worker's call, and its connection.
+const tablesPerTask = 250
 
 // window hands out tasks, for as long as it lasts, to as many workers as are allowed.
 type window struct {
@@ -41,25 +43,27 @@ type window struct {
 // tableProgress is one snapshot during a window. Its Ranges are those that wait for a worker.
 type tableProgress struct {
 	state.Snapshot
-	running int
+	captured state.Table
+	running  int
 	// setAside holds the ranges that are not to be tried again in this window.
 	setAside []state.Range
 
 	served, progressed, halted, dividing bool
 	problem                              string
-	blameless                            bool
+	blameless, recorded                  bool
 }
 
 type reply struct {
-	table  *tableProgress
+	// tables are those of the task's Request and Others.
+	tables []*tableProgress
 	task   task
 	answer answer
 	// early says that the task had most of the window.
 	early bool
 }
 
-func newWindow(c *Coordinator, opening Opening, number uint64, length time.Duration, due []state.Snapshot, allowance state.Allowance) *window {
-	w := &window{Coordinator: c, opening: opening, number: number, opened: time.Now(), workers: c.Settings.Workers, quiet: true}
+func newWindow(c *Coordinator, opening Opening, number uint64, length time.Duration, due []*tableProgress, allowance state.Allowance) *window {
+	w := &window{Coordinator: c, opening: opening, number: number, opened: time.Now(), workers: c.Settings.Workers, quiet: true, tables: due}
 	w.end = w.opened.Add(length).UTC()
 	s := c.Settings
 	for rate, perWorker := range map[*int]int{&s.SnapshotRowsPerSecond: rowsPerWorker, &s.MaxEventsPerSecond: rowsPerWorker, &s.MaxBytesPerSecond: bytesPerWorker} {
@@ -73,10 +77,6 @@ func newWindow(c *Coordinator, opening Opening, number uint64, length time.Durat
 	w.shares = allowance.Divide(w.workers)
 	for slot := range w.workers {
 		w.free = append(w.free, slot)
-	}
-	for _, snapshot := range due {
-		snapshot.Ranges = slices.Clone(snapshot.Ranges)
-		w.tables = append(w.tables, &tableProgress{Snapshot: snapshot})
 	}
 	return w
 }
@@ -110,7 +110,10 @@ func (w *window) work(ctx context.Context, run Holder) {
 		if running == 0 {
 			return
 		}
-		w.receive(<-replies, run)
+		r := <-replies
+		w.receive(r, run)
+		// Thousands of tables may finish in a window, and the end of a run has no time for as many records.
+		_ = w.record(context.WithoutCancel(ctx), r.tables) // save tries again.
 	}
 }
 
@@ -121,12 +124,15 @@ func (w *window) next() (reply, bool) {
 		return reply{}, false
 	}
 	var chosen *tableProgress
+	var fresh []*tableProgress
 	unfinished := 0
 	for _, e := range w.tables {
 		if e.halted || e.finished() {
 			continue
 		}
-		unfinished++
+		if unfinished++; !e.planned() && e.running == 0 && e.Failures == 0 {
+			fresh = append(fresh, e)
+		}
 		if (len(e.Ranges) > 0 || !e.planned() && e.running == 0) && (chosen == nil || e.running < chosen.running) {
 			chosen = e
 		}
@@ -145,15 +151,21 @@ func (w *window) next() (reply, bool) {
 	if chosen.planned() {
 		t.Range, chosen.Ranges = new(chosen.Ranges[0]), chosen.Ranges[1:]
 	}
-	// With one division at a time, a table never has more ranges than there are workers.
-	if !chosen.dividing {
+	tables := []*tableProgress{chosen}
+	if len(fresh) > len(w.free)+1 && fresh[0] == chosen {
+		tables = fresh[:min((len(fresh)+len(w.free))/(len(w.free)+1), tablesPerTask)]
+	} else if !chosen.dividing {
+		// With one division at a time, a table never has more ranges than there are workers.
 		share := (w.workers + unfinished - 1) / unfinished
 		t.Parts = max(1, share-chosen.running-len(chosen.Ranges)-len(chosen.setAside))
 		chosen.dividing = t.Parts > 1
 	}
-	chosen.running++
-	chosen.served = true
-	return reply{table: chosen, task: t, early: left > length*2/3}, true
+	for i, e := range tables {
+		if e.running++; i > 0 {
+			t.Others = append(t.Others, e.Request)
+		}
+	}
+	return reply{tables: tables, task: t, early: left > length*2/3}, true
 }
 
 // invoke turns a lost answer into one that is not quiet.
@@ -166,15 +178,13 @@ func (w *window) invoke(ctx context.Context, t task) (a answer) {
 		err = json.Unmarshal(payload, &a)
 	}
 	if err != nil {
-		return answer{Error: fmt.Sprintf("a worker did not answer: %v", err)}
+		return answer{tableAnswer: tableAnswer{Error: fmt.Sprintf("a worker did not answer: %v", err)}}
 	}
 	return a
 }
 
 func (w *window) receive(r reply, run Holder) {
-	e, a := r.table, r.answer
-	e.running--
-	e.dividing = e.dividing && r.task.Parts == 1
+	a := r.answer
 	w.events += a.Events
 	run.Count(a.Events)
 	if a.Allowance.Rate > 0 {
@@ -188,6 +198,19 @@ func (w *window) receive(r reply, run Holder) {
 	} else {
 		w.quiet = false
 	}
+	answers := append([]tableAnswer{a.tableAnswer}, a.Others...)
+	for i, e := range r.tables {
+		if e.running--; i < len(answers) {
+			w.advance(e, answers[i], r, run)
+		} else if !a.Quiet {
+			e.halted = true // Its worker may still be at it.
+		}
+	}
+}
+
+// advance takes in the answer for one table.
+func (w *window) advance(e *tableProgress, a tableAnswer, r reply, run Holder) {
+	e.served, e.dividing = true, e.dividing && r.task.Parts == 1
 	switch {
 	case r.task.Order != e.Order:
 		return // It was under way when the table was reordered.
@@ -196,7 +219,7 @@ func (w *window) receive(r reply, run Holder) {
 		return
 	case a.Advanced:
 		e.progressed, e.Rows = true, e.Rows+a.Rows
-		run.CountRows(e.Table, a.Rows)
+		run.CountRows(e.captured, a.Rows)
 		if !e.planned() {
 			e.Order, e.Estimate = a.Order, a.Estimate
 		}
@@ -210,8 +233,7 @@ func (w *window) receive(r reply, run Holder) {
 	default:
 		e.halted = true
 	}
-	current := run.State()
-	table, _ := current.Table(e.Table)
+	table := e.captured
 	switch {
 	case a.Throttled:
 		w.throttled = fmt.Errorf("publishing the snapshot of %s: %s", table, a.Error)

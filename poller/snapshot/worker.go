@@ -32,7 +32,7 @@ type Worker struct {
 	Overflow poller.Overflow
 }
 
-// Invoke plans, divides or reads one range. It invokes no other function.
+// Invoke plans, divides or reads one range, or reads many small tables. It invokes no other function.
 func (w *Worker) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	var t task
 	if err := json.Unmarshal(payload, &t); err != nil || t.Format < 1 || t.Position == "" || t.Slot < 0 || t.Slot >= settings.MaxWorkers {
@@ -41,11 +41,16 @@ func (w *Worker) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
 	if t.Format > state.Format {
 		return nil, fmt.Errorf("the task has format %d, and this release of rowferry reads up to %d: deploy the same release to every function", t.Format, state.Format)
 	}
-	c := &chunk{Worker: w, task: t, began: time.Now(), cipher: state.NewCipher(w.Settings)}
+	c := &chunk{Worker: w, task: t, began: time.Now(), cipher: state.NewCipher(w.Settings), reads: []*tableRead{{}}}
 	if err := c.run(ctx); err != nil {
-		c.answer.Error, c.answer.Waiting = err.Error(), c.answer.Waiting || errors.As(err, new(*NotYetError))
+		last := c.last()
+		last.Error, last.Waiting = err.Error(), last.Waiting || errors.As(err, new(*NotYetError))
 	}
-	c.cipher.EncryptRanges(c.answer.Rest)
+	for _, read := range c.reads {
+		c.cipher.EncryptRanges(read.Rest)
+		c.answer.Others = append(c.answer.Others, read.tableAnswer)
+	}
+	c.answer.tableAnswer, c.answer.Others = c.answer.Others[0], c.answer.Others[1:]
 	return json.Marshal(c.answer)
 }
 
@@ -56,7 +61,24 @@ type chunk struct {
 	began  time.Time
 	answer answer
 	cipher state.Cipher
+
+	publisher *poller.Publisher
+	// limit is the rows of one query, and pause follows it.
+	limit int
+	pause func(ctx context.Context, rows int64) error
+	// reads has one for each table that was begun. The first error ends the task, so it is the last one's.
+	reads []*tableRead
 }
+
+// tableRead is one table's part of a task.
+type tableRead struct {
+	tableAnswer
+	tracker keyTracker
+	// before and after count the messages that had been published when it began and ended.
+	before, after int64
+}
+
+func (c *chunk) last() *tableRead { return c.reads[len(c.reads)-1] }
 
 // left is by the wall clock, which goes on while a machine is frozen, and by the holder's word.
 func (c *chunk) left() time.Duration {
@@ -93,38 +115,85 @@ func (c *chunk) run(ctx context.Context) error {
 	}
 	c.answer.Quiet = true
 	if err := current.CheckSettings(c.Settings); err != nil {
-		c.answer.Waiting = true // The table is not at fault, and a deployment may be half done.
+		c.last().Waiting = true // The table is not at fault, and a deployment may be half done.
 		return err
 	}
-	i := slices.IndexFunc(current.Snapshots, func(s state.Snapshot) bool { return s.Request == c.task.Request })
-	if i < 0 {
-		return nil // It was cancelled.
-	}
-	job := Job{Opening: c.task.Opening, Checkpoint: current.Checkpoint}
-	if job.Where, err = c.cipher.Where(&current.Snapshots[i]); err != nil {
+	job, conditions, err := c.job(&current)
+	if err != nil || job.Tables == nil {
 		return err
 	}
-	job.Table, _ = current.Table(current.Snapshots[i].Table)
-	publisher := poller.NewPublisher(c.Stream, c.admit)
-	job.Output = &poller.Output{Sink: publisher, SaveShape: poller.ShapeSaver(c.Store, c.Settings.Name), Overflow: c.Overflow, Warn: c.warn}
-	publisher.ShareLane()
-	publisher.Limit(float64(c.task.EventsPerSecond), float64(c.task.BytesPerSecond))
-	publisher.SetAllowance(c.task.Allowance)
-	publisher.EndAt(time.Now().Add(c.left()))
+	reader, err := c.Source.NewReader(job)
+	if err != nil {
+		return err
+	}
+	c.publisher = poller.NewPublisher(c.Stream, c.admit)
+	c.publisher.ShareLane()
+	c.publisher.Limit(float64(c.task.EventsPerSecond), float64(c.task.BytesPerSecond))
+	c.publisher.SetAllowance(c.task.Allowance)
+	c.publisher.EndAt(time.Now().Add(c.left()))
+	c.limit, c.pause = RowLimiter(c.Settings.ChunkRows, c.task.RowsPerSecond)
 
-	tracker := &keyTracker{publisher: publisher}
-	err = c.work(readCtx, job, tracker)
-	publishErr := c.land(ctx, tracker)
-	if errors.Is(err, ErrReordered) {
-		c.answer.Reordered = true
+	err = c.readTables(readCtx, reader, job.Tables, conditions)
+	reader.Close()
+	begun := len(c.reads)
+	publishErr := c.land(ctx)
+	last := c.last()
+	switch {
+	case len(c.reads) < begun: // The error is that of a table which will be begun again.
+		err = publishErr
+	case errors.Is(err, ErrReordered):
+		last.Reordered = true
 		return nil
-	}
-	if err == nil || errors.Is(err, errWindowOver) || readCtx.Err() != nil && errors.Is(err, readCtx.Err()) {
+	case err == nil || errors.Is(err, errWindowOver) || readCtx.Err() != nil && errors.Is(err, readCtx.Err()):
 		err = publishErr
 	}
-	c.answer.Allowance, c.answer.Throttled = publisher.Allowance(), poller.IsThrottled(err)
-	c.answer.StreamDown = poller.IsTemporary(err) || publishErr != nil && errors.Is(err, publishErr) && !poller.IsInvalid(err)
+	c.answer.Allowance, last.Throttled = c.publisher.Allowance(), poller.IsThrottled(err)
+	last.StreamDown = poller.IsTemporary(err) || publishErr != nil && errors.Is(err, publishErr) && !poller.IsInvalid(err)
+	if err == nil && !last.Advanced && len(c.reads) > 1 {
+		c.reads = c.reads[:len(c.reads)-1] // The others took its time.
+	}
 	return err
+}
+
+// job finds the task's tables and their conditions, up to the first whose snapshot was cancelled.
+func (c *chunk) job(current *state.State) (job Job, conditions []string, _ error) {
+	job = Job{Opening: c.task.Opening, Checkpoint: current.Checkpoint}
+	tables, requests := state.ByID(current.Tables), map[string]*state.Snapshot{}
+	for i := range current.Snapshots {
+		requests[current.Snapshots[i].Request] = &current.Snapshots[i]
+	}
+	for _, request := range append([]string{c.task.Request}, c.task.Others...) {
+		if requests[request] == nil {
+			break
+		}
+		where, err := c.cipher.Where(requests[request])
+		if err != nil && job.Tables == nil {
+			return job, nil, err
+		} else if err != nil {
+			break
+		}
+		job.Tables, conditions = append(job.Tables, tables[requests[request].Table]), append(conditions, where)
+	}
+	return job, conditions, nil
+}
+
+func (c *chunk) readTables(ctx context.Context, reader Reader, tables []state.Table, conditions []string) error {
+	out := &poller.Output{Sink: c.publisher, SaveShape: poller.ShapeSaver(c.Store, c.Settings.Name), Overflow: c.Overflow, Warn: c.warn}
+	for i, captured := range tables {
+		if i > 0 {
+			c.reads = append(c.reads, &tableRead{})
+		}
+		read := c.last()
+		read.tracker.publisher, read.before = c.publisher, c.publisher.Published()
+		table, err := reader.Open(ctx, captured, conditions[i], out)
+		if err == nil {
+			err = c.work(ctx, table, read)
+		}
+		if read.after = c.publisher.Published(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *chunk) warn(message string) {
@@ -133,12 +202,7 @@ func (c *chunk) warn(message string) {
 	}
 }
 
-func (c *chunk) work(ctx context.Context, job Job, tracker *keyTracker) error {
-	table, err := c.Source.Open(ctx, job)
-	if err != nil {
-		return err
-	}
-	defer table.Close()
+func (c *chunk) work(ctx context.Context, table Table, read *tableRead) (err error) {
 	if column := table.HiddenKey(); column != "" && !c.cipher.Enabled() {
 		return fmt.Errorf("it is read in the order of the hidden column %q, whose values the state would hold: %s", column, saltFix)
 	}
@@ -147,80 +211,97 @@ func (c *chunk) work(ctx context.Context, job Job, tracker *keyTracker) error {
 		if r, err = table.Extent(ctx); err != nil {
 			return err
 		}
-		c.answer.Order, c.answer.Advanced = table.Order(), true
+		read.Order, read.Advanced = table.Order(), true
 		if r == nil {
 			return nil
 		}
-		c.answer.Rest = []state.Range{*r}
+		read.Rest = []state.Range{*r}
 	} else if table.Order() != c.task.Order {
 		return ErrReordered
 	} else if *r, err = c.cipher.DecryptRange(*c.task.Range); err != nil {
 		return ErrReordered
 	}
+	if read.tracker.through = r.Through; c.task.Others != nil {
+		if r.After, err = c.readChunk(ctx, table, *r, read); err == nil && r.After != nil {
+			_, read.Estimate, err = c.sample(ctx, table, state.Range{Through: r.Through})
+		}
+		return err
+	}
 	if planning || c.task.Parts > 1 {
-		if divided, err := c.divide(ctx, table, *r); divided || err != nil {
+		if divided, err := c.divide(ctx, table, *r, read); divided || err != nil {
 			return err
 		}
 	}
-	tracker.through = r.Through
-	return c.read(ctx, table, *r, tracker)
+	for {
+		if r.After, err = c.readChunk(ctx, table, *r, read); err != nil || r.After == nil {
+			return err
+		}
+	}
+}
+
+// sample gives up on one that is slow to come, which must not keep the range from being read.
+func (c *chunk) sample(ctx context.Context, table Table, r state.Range) (keys [][]string, rows int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.left()/2)
+	defer cancel()
+	if keys, rows, err = table.Sample(ctx, r); ctx.Err() != nil {
+		err = nil
+	}
+	return keys, rows, err
 }
 
 // divide answers with the parts of a range, unless they would be smaller than a chunk.
-func (c *chunk) divide(ctx context.Context, table Table, r state.Range) (bool, error) {
-	// A sample that is slow to come must not keep the range from being read.
-	sampleCtx, cancel := context.WithTimeout(ctx, c.left()/2)
-	defer cancel()
-	keys, rows, err := table.Sample(sampleCtx, r)
-	if err != nil && sampleCtx.Err() == nil {
+func (c *chunk) divide(ctx context.Context, table Table, r state.Range, read *tableRead) (bool, error) {
+	keys, rows, err := c.sample(ctx, table, r)
+	if err != nil {
 		return false, err
 	}
-	c.answer.Estimate = rows
+	read.Estimate = rows
 	parts := min(c.task.Parts, len(keys)+1, int(rows/int64(c.Settings.ChunkRows)))
 	if parts < 2 {
 		return false, nil
 	}
-	c.answer.Advanced, c.answer.Rest = true, nil
+	read.Advanced, read.Rest = true, nil
 	for part := 1; part < parts; part++ {
 		key := keys[part*(len(keys)+1)/parts-1]
-		c.answer.Rest, r.After = append(c.answer.Rest, state.Range{After: r.After, Through: key}), key
+		read.Rest, r.After = append(read.Rest, state.Range{After: r.After, Through: key}), key
 	}
-	c.answer.Rest = append(c.answer.Rest, r)
+	read.Rest = append(read.Rest, r)
 	return true, nil
 }
 
-func (c *chunk) read(ctx context.Context, table Table, r state.Range, tracker *keyTracker) (err error) {
-	limit, limiter := RowLimiter(c.Settings.ChunkRows, c.task.RowsPerSecond)
-	for {
-		before := tracker.publisher.Published()
-		if r.After, err = table.Read(ctx, r, tracker.publisher.Fitting(time.Second, limit), tracker.row); err != nil {
-			return err
-		}
-		tracker.reach(r.After)
-		if err := limiter(ctx, tracker.publisher.Published()-before); err != nil {
-			return err
-		}
-		if r.After == nil {
-			return nil
-		}
+// readChunk returns the key reached, or nil at the range's end.
+func (c *chunk) readChunk(ctx context.Context, table Table, r state.Range, read *tableRead) ([]string, error) {
+	before := c.publisher.Published()
+	reached, err := table.Read(ctx, r, c.publisher.Fitting(time.Second, c.limit), read.tracker.row)
+	if err != nil {
+		return nil, err
 	}
+	read.tracker.reach(reached)
+	return reached, c.pause(ctx, c.publisher.Published()-before)
 }
 
-// land waits for what was read to be acknowledged, and answers with the key that this reaches.
-func (c *chunk) land(ctx context.Context, tracker *keyTracker) error {
+// land waits for what was read to be acknowledged, and answers with the keys that this reaches.
+// It forgets the tables after the first that has a row outstanding.
+func (c *chunk) land(ctx context.Context) error {
 	flushCtx, cancel := c.until(ctx, 0)
 	defer cancel()
-	flushed := tracker.publisher.Flush(flushCtx) == nil
+	flushed := c.publisher.Flush(flushCtx) == nil
 	stopCtx, cancel := c.until(ctx, landingTime)
 	defer cancel()
-	err := tracker.publisher.Stop(stopCtx)
+	err := c.publisher.Stop(stopCtx)
 
-	progress := tracker.publisher.Progress()
+	progress := c.publisher.Progress()
 	c.answer.Quiet, c.answer.Events = !progress.Doubtful, progress.Messages
-	if settled, ok := tracker.settled(progress.Settled); ok {
-		c.answer.Advanced, c.answer.Rows, c.answer.Rest = true, settled.rows, nil
-		if settled.key != nil {
-			c.answer.Rest = []state.Range{{After: settled.key, Through: tracker.through}}
+	for i, read := range c.reads {
+		if settled, ok := read.tracker.settled(progress.Settled); ok {
+			read.Advanced, read.Rows, read.Rest = true, settled.rows-read.before, nil
+			if settled.key != nil {
+				read.Rest = []state.Range{{After: settled.key, Through: read.tracker.through}}
+			}
+		}
+		if read.after > progress.Settled {
+			c.reads = c.reads[:i+1]
+			break
 		}
 	}
 	if errors.Is(err, errWindowOver) {

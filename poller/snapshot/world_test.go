@@ -26,6 +26,7 @@ type world struct {
 	mu     sync.Mutex
 	random *rand.Rand
 
+	tables int
 	// rows is what queries see. log has the commits, the last of which may not be visible yet.
 	rows    map[int]int
 	log     []event
@@ -232,7 +233,9 @@ func (source) Heartbeat(context.Context) error       { return nil }
 func (source) Release(context.Context, string) error { return nil }
 func (source) Close(context.Context)                 {}
 
-func (source) CheckSnapshot(context.Context, state.Checkpoint, state.Table, string) error { return nil }
+func (source) CheckSnapshot(context.Context, state.Checkpoint, []state.Table, string) error {
+	return nil
+}
 
 func (s source) Pause(_ context.Context, window uint64, _ bool) (snapshot.Opening, error) {
 	s.mu.Lock()
@@ -243,13 +246,22 @@ func (s source) Pause(_ context.Context, window uint64, _ bool) (snapshot.Openin
 	return snapshot.Opening{Position: position(s.read, window)}, nil
 }
 
-func (s source) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, error) {
-	return table{s.process, job}, s.call(ctx)
+func (s source) NewReader(job snapshot.Job) (snapshot.Reader, error) {
+	return table{process: s.process, job: job}, nil
 }
 
+// table is also the reader of all tables. Each has the keys that leave its ID as their remainder.
 type table struct {
 	*process
 	job snapshot.Job
+	id  int
+	out *poller.Output
+}
+
+func (t table) Open(ctx context.Context, which state.Table, _ string, out *poller.Output) (snapshot.Table, error) {
+	t.id, _ = strconv.Atoi(which.ID)
+	t.out = out
+	return t, t.call(ctx)
 }
 
 func text(key int) []string { return []string{fmt.Sprintf("%04d", key)} }
@@ -259,7 +271,7 @@ func (t table) query(r state.Range) (rows []event) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, key := range slices.Sorted(maps.Keys(t.rows)) {
-		if slices.Compare(text(key), r.After) > 0 && slices.Compare(text(key), r.Through) <= 0 {
+		if key%t.tables == t.id && slices.Compare(text(key), r.After) > 0 && slices.Compare(text(key), r.Through) <= 0 {
 			rows = append(rows, event{key, t.rows[key], t.job.Position})
 		}
 	}
@@ -292,7 +304,7 @@ func (t table) Read(ctx context.Context, r state.Range, limit int, published fun
 	rows := t.query(r)
 	t.freeze()
 	for _, row := range rows[:min(limit, len(rows))] {
-		if err := publish(context.WithoutCancel(ctx), t.job.Output.Sink, row); err != nil {
+		if err := publish(context.WithoutCancel(ctx), t.out.Sink, row); err != nil {
 			return nil, err
 		}
 		published([][]byte{[]byte(text(row.key)[0])})

@@ -28,7 +28,6 @@ type chunkedTable struct {
 	name     settings.TableName
 	where    string
 	estimate int64
-	reached  lsn
 
 	// order is empty for a table without a usable key, which is read in one query.
 	order []orderColumn
@@ -80,9 +79,6 @@ func (t *chunkedTable) Order() string {
 	}
 	return order
 }
-
-// Close implements snapshot.Table.
-func (t *chunkedTable) Close() { t.db.close() }
 
 // Extent implements snapshot.Table.
 func (t *chunkedTable) Extent(ctx context.Context) (*state.Range, error) {

@@ -25,7 +25,7 @@ func (s *Source) BeginAt(commit string) error {
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(tables int) error) ([]poller.Table, error) {
 	p, err := s.plan(ctx, saved)
 	if err != nil {
 		return nil, err
@@ -48,17 +48,17 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		return nil, errors.New("capture cannot be enabled on a read-only replica: set ROWFERRY_ADMIN_SOURCE to the primary")
 	}
 	tables, err := p.checkEvents(out)
-	if err := cmp.Or(err, fits(p.expected().encode()), p.checkRights(ctx, &s.admin)); err != nil {
+	if err := cmp.Or(err, fits(len(p.wanted)), p.checkRights(ctx, &s.admin)); err != nil {
 		return nil, err
 	}
 	return tables, p.advise(ctx, &s.admin, out.Warn)
 }
 
-// expected is a checkpoint with the wanted tables, of about the size of Setup's.
+// expected is a checkpoint with the wanted tables.
 func (p *plan) expected() *checkpoint {
 	trial := &checkpoint{details: p.saved.details}
 	for _, table := range p.wanted {
-		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}, instanceID: table.id, instanceName: nextInstance(p.settings, table).name})
+		trial.tables = append(trial.tables, boundTable{Table: state.Table{ID: table.id, TableName: table.TableName}})
 	}
 	return trial
 }

@@ -29,46 +29,89 @@ func (s *Source) Pause(_ context.Context, window uint64, _ bool) (snapshot.Openi
 	return snapshot.Opening{Position: at.String(), Floor: s.reader.Anchor.LSN.String()}, nil
 }
 
-// Open implements snapshot.Source.
-func (s *Source) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, error) {
-	var floor lsn
-	if err := floor.UnmarshalText([]byte(job.Floor)); err != nil && job.Floor != "" {
-		return nil, err
+// snapshotReader is a snapshot.Reader.
+type snapshotReader struct {
+	settings  *settings.Settings
+	db        *session
+	lookahead capture.Lookahead
+	job       snapshot.Job
+	floor     lsn
+
+	saved   *checkpoint
+	status  *status
+	catalog catalog
+	// captured holds the columns of each table's capture instance, and estimates its rows.
+	captured  map[string]*[]column
+	estimates map[string]int64
+}
+
+func (s *Source) snapshotReader(job snapshot.Job) *snapshotReader {
+	r := &snapshotReader{settings: s.settings, db: &session{connect: s.connectors.Snapshot}, job: job}
+	r.lookahead = capture.Lookahead{Tables: job.Tables, Load: r.load}
+	return r
+}
+
+// NewReader implements snapshot.Source.
+func (s *Source) NewReader(job snapshot.Job) (snapshot.Reader, error) {
+	r := s.snapshotReader(job)
+	if job.Floor == "" {
+		return r, nil
 	}
-	t, err := s.describe(ctx, job.Checkpoint, job.Table, job.Output, job.Where)
-	if err != nil {
+	return r, r.floor.UnmarshalText([]byte(job.Floor))
+}
+
+// Close implements snapshot.Reader.
+func (r *snapshotReader) Close() { r.db.close() }
+
+// Open implements snapshot.Reader.
+func (r *snapshotReader) Open(ctx context.Context, table state.Table, where string, out *poller.Output) (snapshot.Table, error) {
+	t, err := r.describe(ctx, table, where, out)
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if t.reached.below(floor) {
-		t.Close()
+	case r.status.newest.LSN.below(r.floor):
 		return nil, errReplicaBehind
-	}
-	if t.superseded {
-		t.Close()
+	case t.superseded:
 		return nil, &snapshot.NotYetError{Reason: "polls have yet to reach the table's new capture instance, whose columns the rows need"}
 	}
-	t.change = envelope.Change{Op: envelope.Read, Position: []byte(job.Position), After: make([]envelope.Value, len(t.columns)), Details: make([][]byte, detailCount)}
-	t.change.Details[detailCommitLSN] = floor.appendJSON(nil)
+	t.change = envelope.Change{Op: envelope.Read, Position: []byte(r.job.Position), After: make([]envelope.Value, len(t.columns)), Details: make([][]byte, detailCount)}
+	t.change.Details[detailCommitLSN] = r.floor.appendJSON(nil)
 	return t, nil
 }
 
 var errReplicaBehind = &snapshot.NotYetError{Reason: "the replica that snapshots are read from is behind the published changes"}
 
-// describe connects, and finds out how the table is to be read.
-func (s *Source) describe(ctx context.Context, saved state.Checkpoint, table state.Table, out *poller.Output, where string) (_ *chunkedTable, err error) {
-	t := &chunkedTable{settings: s.settings, db: &session{connect: s.connectors.Snapshot}, where: where}
-	defer func() {
-		if err != nil {
-			t.Close()
+func (r *snapshotReader) load(ctx context.Context, tables []state.Table) (err error) {
+	if r.saved, r.status, err = r.db.load(ctx, r.job.Checkpoint); err != nil {
+		return err
+	}
+	b, ids := &batch{}, capture.TableIDs(tables)
+	r.catalog, r.captured, r.estimates = loadCatalog(b, ids), map[string]*[]column{}, map[string]int64{}
+	for _, id := range ids {
+		if bound := r.saved.table(id); bound != nil {
+			if in := r.status.byID[id].instance(bound.instanceID); in != nil {
+				r.captured[id] = new([]column)
+				loadCaptured(b, in, r.captured[id])
+			}
 		}
-	}()
+	}
+	b.each("SELECT object_id, SUM(rows) FROM sys.partitions WHERE index_id <= 1 AND object_id IN ("+idList(ids)+") GROUP BY object_id",
+		func(found row) { r.estimates[found.id(0)] = int64(found.number(1)) })
+	return r.db.run(ctx, b)
+}
+
+// describe finds out how a table is to be read.
+func (r *snapshotReader) describe(ctx context.Context, table state.Table, where string, out *poller.Output) (*chunkedTable, error) {
 	if !selfContained(where) {
 		return nil, settings.Errorf("the condition must be one expression, with no semicolon or comment: write what would follow WHERE, such as id > 100")
 	}
-	c, st, err := t.db.load(ctx, saved)
-	if err != nil {
+	if r.db.conn == nil {
+		r.lookahead.Forget()
+	}
+	if err := r.lookahead.Need(ctx, table); err != nil {
 		return nil, err
 	}
+	c, st := r.saved, r.status
 	bound, now := c.table(table.ID), st.byID[table.ID]
 	if bound == nil {
 		return nil, fmt.Errorf("%s is no longer captured", table)
@@ -83,17 +126,11 @@ func (s *Source) describe(ctx context.Context, saved state.Checkpoint, table sta
 	case in == nil:
 		return nil, fmt.Errorf("the table %s or its capture instance is gone, or the database user %s has no SELECT on it", table, st.user)
 	}
-	var captured []column
-	b := &batch{}
-	loadCaptured(b, in, &captured)
-	t.catalogTable = loadCatalog(b, []string{table.ID})[table.ID]
-	b.each("SELECT SUM(rows) FROM sys.partitions WHERE index_id <= 1 AND object_id IN ("+idList([]string{table.ID})+")", func(r row) { t.estimate = int64(r.number(0)) })
-	if err := t.db.run(ctx, b); err != nil {
-		return nil, err
+	t := &chunkedTable{
+		settings: r.settings, db: r.db, where: where, name: now.TableName, catalogTable: r.catalog[table.ID], estimate: r.estimates[table.ID],
+		encoder: newEncoder(r.settings, st.database, out, ""), superseded: in != now.newest(),
 	}
-	t.name, t.reached, t.encoder = now.TableName, st.newest.LSN, newEncoder(s.settings, st.database, out, "")
-	t.superseded = in != now.newest()
-	l, d, err := c.compile(s.settings, t.encoder, bound, now.TableName, t.catalogTable, captured)
+	l, d, err := c.compile(r.settings, t.encoder, bound, now.TableName, t.catalogTable, *r.captured[table.ID])
 	if err != nil {
 		return nil, err
 	}
@@ -128,14 +165,24 @@ func selfContained(condition string) bool {
 }
 
 // CheckSnapshot implements snapshot.Source.
-func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, table state.Table, where string) error {
-	t, err := s.describe(ctx, saved, table, poller.Discard(), where)
+func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tables []state.Table, where string) error {
+	r := s.snapshotReader(snapshot.Job{Checkpoint: saved, Tables: tables})
+	defer r.Close()
+	for _, table := range tables {
+		if err := r.check(ctx, table, where); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *snapshotReader) check(ctx context.Context, table state.Table, where string) error {
+	t, err := r.describe(ctx, table, where, poller.Discard())
 	if errors.Is(err, errReplicaBehind) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer t.Close()
 	err = t.query(ctx, &batch{}, fmt.Sprintf("SELECT TOP (0) %s FROM %s WHERE 1 = 1%s", t.selectList, t.from(), t.condition()), func(row) error { return nil })
 	if refusal := (mssql.Error{}); where != "" && errors.As(err, &refusal) && !hasNumber(err, permissionDenied, columnDenied) {
 		return capture.InvalidCondition(table, refusal.Message)

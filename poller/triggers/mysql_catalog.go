@@ -80,12 +80,17 @@ func loadMySQLCatalog(ctx context.Context, db *mysql.Session, log mysqlLog, want
 			}
 		})
 	}
+	var described []*mysql.Table
 	for _, table := range byName {
-		if c.tables[table.identify(c)] = table; failure == nil && wanted(table, c.database) {
-			if failure = table.Load(ctx, db); failure == nil {
-				failure = table.LoadDenied(ctx, db, table.recorded)
-			}
+		if c.tables[table.identify(c)] = table; wanted(table, c.database) {
+			described = append(described, &table.Table)
 		}
+	}
+	if failure == nil {
+		failure = mysql.Load(ctx, db, described...)
+	}
+	for i := 0; i < len(described) && failure == nil; i++ {
+		failure = described[i].LoadDenied(ctx, db, byName[described[i].Name].recorded)
 	}
 	if failure != nil {
 		return nil, fmt.Errorf("reading the tables' definitions and triggers: %w", failure)

@@ -24,7 +24,7 @@ func (m *mysqlEngine) scratch(ctx context.Context, listed *capture.Listed, rows 
 		}
 	}
 	table := &mysql.Table{Layout: mysql.Layout{Name: listed.Name}}
-	if err := table.Load(ctx, &m.admin); err != nil {
+	if err := mysql.Load(ctx, &m.admin, table); err != nil {
 		return nil, err
 	}
 	var columns, stored []string

@@ -5,29 +5,53 @@ import (
 	"fmt"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/mysql"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-func (m *mysqlEngine) openChunks(ctx context.Context, job snapshot.Job) (_ *mysql.Chunks, err error) {
-	db := mysql.SnapshotSession(m.settings, m.connectors.Reader)
-	defer func() {
-		if err != nil {
-			db.Close()
-		}
-	}()
-	cat, err := loadMySQLCatalog(ctx, db, m.log, func(t *mysqlTable, _ string) bool { return t.token == job.Table.ID })
-	if err != nil {
+// mysqlSnapshots is a snapshot.Reader.
+type mysqlSnapshots struct {
+	*mysqlEngine
+	db        *mysql.Session
+	lookahead capture.Lookahead
+	position  string
+	catalog   *mysqlCatalog
+}
+
+func (m *mysqlEngine) snapshots(job snapshot.Job) *mysqlSnapshots {
+	r := &mysqlSnapshots{mysqlEngine: m, db: mysql.SnapshotSession(m.settings, m.connectors.Reader), position: job.Position}
+	r.lookahead = capture.Lookahead{Tables: job.Tables, Load: func(ctx context.Context, tables []state.Table) (err error) {
+		r.catalog, err = loadMySQLCatalog(ctx, r.db, m.log, func(t *mysqlTable, _ string) bool { return capture.IndexOf(tables, t.token) >= 0 })
+		return err
+	}}
+	return r
+}
+
+func (m *mysqlEngine) snapshotReader(_ *checkpoint, job snapshot.Job) (snapshot.Reader, error) {
+	return m.snapshots(job), nil
+}
+
+// Close implements snapshot.Reader.
+func (r *mysqlSnapshots) Close() { r.db.Close() }
+
+// Open implements snapshot.Reader.
+func (r *mysqlSnapshots) Open(ctx context.Context, table state.Table, where string, out *poller.Output) (snapshot.Table, error) {
+	return r.chunks(ctx, table, where, out)
+}
+
+func (r *mysqlSnapshots) chunks(ctx context.Context, captured state.Table, where string, out *poller.Output) (*mysql.Chunks, error) {
+	if err := r.lookahead.Need(ctx, captured); err != nil {
 		return nil, err
 	}
-	table := cat.tables[job.Table.ID]
+	table := r.catalog.tables[captured.ID]
 	switch {
 	case table == nil || table.recorded == nil:
-		return nil, fmt.Errorf("the table %s no longer exists, or has lost its triggers", job.Table)
+		return nil, fmt.Errorf("the table %s no longer exists, or has lost its triggers", captured)
 	case !table.Ordered:
-		return nil, settings.Errorf("%s: give it one", unorderedProblem(job.Table.TableName))
+		return nil, settings.Errorf("%s: give it one", unorderedProblem(captured.TableName))
 	}
 	layout := mysql.Layout{Name: table.recorded.Name, Key: table.Key}
 	for _, column := range table.recorded.Columns {
@@ -36,24 +60,22 @@ func (m *mysqlEngine) openChunks(ctx context.Context, job snapshot.Job) (_ *mysq
 		}
 	}
 	if !layout.HasAll(layout.Key) {
-		return nil, fmt.Errorf("the triggers on %s are older than its key: run `rowferry setup`", job.Table)
+		return nil, fmt.Errorf("the triggers on %s are older than its key: run `rowferry setup`", captured)
 	}
-	return mysql.NewChunks(m.settings, db, &table.Table, layout, cat.define(m.settings, job.Table, &layout), job)
+	return mysql.NewChunks(r.settings, r.db, &table.Table, layout, r.catalog.define(r.settings, captured, &layout), r.position, where, out)
 }
 
-func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *checkpoint, table state.Table, where string) error {
-	t, err := m.openChunks(ctx, snapshot.Job{Table: table, Where: where, Output: poller.Discard()})
-	if err != nil {
-		return err
+func (m *mysqlEngine) checkSnapshot(ctx context.Context, _ *checkpoint, tables []state.Table, where string) error {
+	r := m.snapshots(snapshot.Job{Tables: tables})
+	defer r.Close()
+	for _, table := range tables {
+		t, err := r.chunks(ctx, table, where, poller.Discard())
+		if err == nil {
+			err = t.Check(ctx, table)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	defer t.Close()
-	return t.Check(ctx, table)
-}
-
-func (m *mysqlEngine) openSnapshot(ctx context.Context, _ *checkpoint, job snapshot.Job) (snapshot.Table, error) {
-	t, err := m.openChunks(ctx, job)
-	if err != nil {
-		return nil, err
-	}
-	return t, nil
+	return nil
 }

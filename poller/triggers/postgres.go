@@ -174,10 +174,10 @@ func (p *postgresEngine) snapshots(c *checkpoint) pg.Snapshots {
 	return pg.Snapshots{Captured: c.onPostgres(), Settings: p.settings, Connect: p.connectors.Snapshot, Server: c.Server}
 }
 
-func (p *postgresEngine) checkSnapshot(ctx context.Context, c *checkpoint, table state.Table, where string) error {
-	return p.snapshots(c).Check(ctx, table, where)
+func (p *postgresEngine) checkSnapshot(ctx context.Context, c *checkpoint, tables []state.Table, where string) error {
+	return p.snapshots(c).Check(ctx, tables, where)
 }
 
-func (p *postgresEngine) openSnapshot(ctx context.Context, c *checkpoint, job snapshot.Job) (snapshot.Table, error) {
-	return p.snapshots(c).Open(ctx, job)
+func (p *postgresEngine) snapshotReader(c *checkpoint, job snapshot.Job) (snapshot.Reader, error) {
+	return p.snapshots(c).NewReader(job)
 }

@@ -120,25 +120,13 @@ func (p *plan) add(s step, table *capture.Listed) {
 	}
 }
 
-// padForTriggers gives the tables what they will have in the checkpoint, in its size only.
-func (c *checkpoint) padForTriggers(mysql bool) {
-	const postgresBinding, mysqlBinding = len("4294967295"), 3 * len("01234567_c=01234567 ")
-	c.Keys = map[string][]int{}
-	for i, table := range c.tables {
-		if mysql {
-			c.tables[i].Binding = strings.Repeat("0", mysqlBinding)
-		} else {
-			c.tables[i].Binding, c.Keys[table.ID] = strings.Repeat("0", postgresBinding), []int{1, 2}
-		}
-	}
-}
-
 // captured lists the wanted tables under their present names, and keeps the barriers of earlier ones.
 func captured(wanted capture.Wanted, earlier []state.Table, log *logState) (tables []state.Table) {
+	known := state.ByID(earlier)
 	for _, listed := range wanted.Tables {
 		table := newTable(listed, log)
-		if i := capture.IndexOf(earlier, table.ID); i >= 0 {
-			table.Barrier = earlier[i].Barrier
+		if before, found := known[table.ID]; found {
+			table.Barrier = before.Barrier
 		}
 		tables = append(tables, table)
 	}
@@ -157,7 +145,7 @@ func (s *Source) checkContinuity(ctx context.Context, c *checkpoint, log *logSta
 }
 
 // Check implements poller.Provisioner.
-func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(state.Checkpoint) error) ([]poller.Table, error) {
+func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Checkpoint, fits func(tables int) error) ([]poller.Table, error) {
 	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return nil, err
@@ -168,6 +156,9 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 		}
 	}
 	p, err := s.plan(ctx, false)
+	if err == nil {
+		err = fits(len(p.wanted.Tables))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -198,10 +189,6 @@ func (s *Source) Check(ctx context.Context, out *poller.Output, saved state.Chec
 	c.tables = captured(p.wanted, c.tables, log)
 	tables, err := s.db.checkEvents(ctx, c, p.listing, out)
 	if err != nil {
-		return nil, err
-	}
-	c.padForTriggers(p.mysql != nil)
-	if err := fits(c.encode()); err != nil {
 		return nil, err
 	}
 	return tables, s.db.checkRights(ctx, p)

@@ -36,8 +36,8 @@ type engine interface {
 	installer
 	// floor returns once the server that snapshots read has all that is committed now.
 	floor(ctx context.Context, c *checkpoint) (string, error)
-	checkSnapshot(ctx context.Context, c *checkpoint, table state.Table, where string) error
-	openSnapshot(ctx context.Context, c *checkpoint, job snapshot.Job) (snapshot.Table, error)
+	checkSnapshot(ctx context.Context, c *checkpoint, tables []state.Table, where string) error
+	snapshotReader(c *checkpoint, job snapshot.Job) (snapshot.Reader, error)
 	// scratch prepares the measuring of a table's write cost.
 	scratch(ctx context.Context, table *capture.Listed, rows int) (*scratch, error)
 	close()
@@ -106,20 +106,20 @@ func (s *Source) Pause(ctx context.Context, window uint64, _ bool) (snapshot.Ope
 }
 
 // CheckSnapshot implements snapshot.Source.
-func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, table state.Table, where string) error {
+func (s *Source) CheckSnapshot(ctx context.Context, saved state.Checkpoint, tables []state.Table, where string) error {
 	c, log, err := s.load(ctx, saved)
 	if err != nil {
 		return err
 	}
 	c.Server = log.Identity // No poll may have run since a failover.
-	return s.db.checkSnapshot(ctx, c, table, where)
+	return s.db.checkSnapshot(ctx, c, tables, where)
 }
 
-// Open implements snapshot.Source.
-func (s *Source) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, error) {
+// NewReader implements snapshot.Source.
+func (s *Source) NewReader(job snapshot.Job) (snapshot.Reader, error) {
 	c, err := parseCheckpoint(job.Checkpoint)
 	if err != nil {
 		return nil, err
 	}
-	return s.db.openSnapshot(ctx, c, job)
+	return s.db.snapshotReader(c, job)
 }

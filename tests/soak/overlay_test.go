@@ -19,7 +19,7 @@ type patch struct{ path, old, new string }
 // instruments make each run's events name it, and give it a clock of its own. Runs see each
 // other's clocks only in the state, so every time there is shifted on its way in and out.
 var instruments = []patch{
-	{"poller/internal/statestore/client.go", "&Client{store: store,", "&Client{store: skewedStore{store},"},
+	{"poller/internal/statestore/client.go", "item{store: store,", "item{store: skewedStore{store},"},
 	{path: "poller/internal/statestore/soak.go", new: `package statestore
 
 import (

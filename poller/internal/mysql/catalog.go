@@ -62,22 +62,49 @@ func ListTables(ctx context.Context, db *Session, visit func(t Table, comment st
 	return database, err
 }
 
-// Load takes the primary key, or else the first unique one whose columns are all NOT NULL.
-func (t *Table) Load(ctx context.Context, db *Session) error {
-	where := "table_schema = DATABASE() AND table_name = " + Literal(t.Name)
-	columns, err := db.Texts(ctx, `SELECT column_name, data_type, column_type, is_nullable, character_set_name, collation_name, generation_expression, table_name
-		FROM information_schema.columns WHERE `+where+` ORDER BY ordinal_position`)
-	if err != nil {
-		return err
-	}
-	for _, row := range columns {
-		if row[7] == t.Name { // The comparison above may ignore letter case.
-			t.Columns = append(t.Columns, Column{row[0], values.MySQLType{Name: row[1], Declared: row[2], Nullable: row[3] == "YES"}, row[4], row[5], row[6] != "", false})
+// loadTables is how many one query describes. A server opens each of them for it.
+const loadTables = 250
+
+// Load reads the columns and keys of tables.
+func Load(ctx context.Context, db *Session, tables ...*Table) error {
+	for some := range slices.Chunk(tables, loadTables) {
+		var names []string
+		for _, t := range some {
+			names = append(names, Literal(t.Name))
+		}
+		where := "table_schema = DATABASE() AND table_name IN (" + strings.Join(names, ", ") + ")"
+		columns, err := byTable(ctx, db, `SELECT table_name, column_name, data_type, column_type, is_nullable, character_set_name, collation_name, generation_expression
+			FROM information_schema.columns WHERE `+where+` ORDER BY ordinal_position`)
+		if err != nil {
+			return err
+		}
+		parts, err := byTable(ctx, db, `SELECT table_name, index_name, column_name, sub_part IS NULL AND index_type = 'BTREE'
+			FROM information_schema.statistics WHERE `+where+` AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`)
+		if err != nil {
+			return err
+		}
+		for _, t := range some {
+			for _, row := range columns[t.Name] {
+				t.Columns = append(t.Columns, Column{row[0], values.MySQLType{Name: row[1], Declared: row[2], Nullable: row[3] == "YES"}, row[4], row[5], row[6] != "", false})
+			}
+			t.chooseKey(parts[t.Name])
 		}
 	}
-	parts, err := db.Texts(ctx, `SELECT index_name, column_name, sub_part IS NULL AND index_type = 'BTREE', table_name
-		FROM information_schema.statistics WHERE `+where+` AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index`)
-	parts = slices.DeleteFunc(parts, func(row []string) bool { return row[3] != t.Name })
+	return nil
+}
+
+// byTable groups rows by their first column, exactly: the server's own comparison may ignore letter case.
+func byTable(ctx context.Context, db *Session, query string) (map[string][][]string, error) {
+	rows, err := db.Texts(ctx, query)
+	groups := map[string][][]string{}
+	for _, row := range rows {
+		groups[row[0]] = append(groups[row[0]], row[1:])
+	}
+	return groups, err
+}
+
+// chooseKey takes the primary key, or else the first unique one whose columns are all NOT NULL.
+func (t *Table) chooseKey(parts [][]string) {
 	for len(parts) > 0 && t.Key == nil {
 		var key []string
 		usable, ordered := true, true
@@ -89,7 +116,6 @@ func (t *Table) Load(ctx context.Context, db *Session) error {
 			t.Key, t.Ordered = key, ordered
 		}
 	}
-	return err
 }
 
 var columnLine = regexp.MustCompile("(?m)^  (`(?:[^`]|``)+`) ")

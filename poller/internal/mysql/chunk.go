@@ -12,6 +12,7 @@ import (
 
 	driver "github.com/go-sql-driver/mysql"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -50,9 +51,9 @@ func SnapshotSession(s *settings.Settings, connect Connector) *Session {
 	}}
 }
 
-// NewChunks reads the columns of a layout, which d defines, from a table that is Ordered. Its Close closes db.
-func NewChunks(s *settings.Settings, db *Session, table *Table, layout Layout, d envelope.Definition, job snapshot.Job) (_ *Chunks, err error) {
-	t := &Chunks{db: db, name: d.Name, table: table, layout: layout, where: job.Where, encoder: NewEncoder(s, d.Name.Schema, job.Output, "")}
+// NewChunks reads the columns of a layout, which d defines, from a table that is Ordered.
+func NewChunks(s *settings.Settings, db *Session, table *Table, layout Layout, d envelope.Definition, position, where string, out *poller.Output) (_ *Chunks, err error) {
+	t := &Chunks{db: db, name: d.Name, table: table, layout: layout, where: where, encoder: NewEncoder(s, d.Name.Schema, out, "")}
 	if t.compiled, err = t.encoder.Compile(d); err != nil {
 		return nil, err
 	}
@@ -60,12 +61,12 @@ func NewChunks(s *settings.Settings, db *Session, table *Table, layout Layout, d
 		t.key = append(t.key, *table.Column(name))
 	}
 	t.Pager = capture.Pager{Scan: t.scan, CheckOrder: t.checkOrder, Hidden: t.encoder.FirstHidden(t.compiled, &d, table.Key)}
-	if job.Where != "" {
+	if where != "" {
 		t.Boundary = func(ctx context.Context, r state.Range, n int) ([]string, error) {
 			return t.keyAt(ctx, t.key.within(r), "", n-1)
 		}
 	}
-	t.change = envelope.Change{Op: envelope.Read, Position: []byte(job.Position), After: make([]envelope.Value, len(layout.Columns)), Details: NewDetails()}
+	t.change = envelope.Change{Op: envelope.Read, Position: []byte(position), After: make([]envelope.Value, len(layout.Columns)), Details: NewDetails()}
 	return t, nil
 }
 
@@ -106,9 +107,6 @@ func (t *Chunks) texts(ctx context.Context, query string) ([][]string, error) {
 	rows, err := t.db.Texts(ctx, query)
 	return rows, t.explain(err)
 }
-
-// Close implements snapshot.Table.
-func (t *Chunks) Close() { t.db.Close() }
 
 // Order implements snapshot.Table.
 func (t *Chunks) Order() string { return t.table.order() }
@@ -204,7 +202,7 @@ func (t *Chunks) scan(ctx context.Context, r state.Range, limit int, published f
 
 func (t *Chunks) checkOrder(ctx context.Context) error {
 	now := &Table{Layout: Layout{Name: t.table.Name}}
-	if err := now.Load(ctx, t.db); err != nil || now.order() == t.Order() {
+	if err := Load(ctx, t.db, now); err != nil || now.order() == t.Order() {
 		return t.explain(err)
 	}
 	return snapshot.ErrReordered

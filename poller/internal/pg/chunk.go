@@ -2,7 +2,6 @@ package pg
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,12 +10,10 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
-	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // chunkedTable reads one table for a snapshot worker. It is a snapshot.Table.
@@ -48,66 +45,6 @@ type selected struct {
 	typeID uint32
 }
 
-// Snapshots opens a checkpoint's tables for snapshot workers.
-type Snapshots struct {
-	Captured
-	Settings *settings.Settings
-	Connect  Connector
-	Server   capture.Identity
-	// Publication is empty if there is none.
-	Publication string
-}
-
-// describe connects, waits for a replica to reach floor, and finds out how the table is to be read.
-func (s Snapshots) describe(ctx context.Context, table state.Table, floor LSN, out *poller.Output) (_ *chunkedTable, err error) {
-	t := &chunkedTable{source: s, db: &Session{Connect: s.Connect}}
-	defer func() {
-		if err != nil {
-			t.Close()
-		}
-	}()
-	database, err := awaitReplay(ctx, s.Server, t.db, floor, PauseTimeout)
-	if err != nil {
-		return nil, err
-	}
-	if err := t.db.LoadCharset(ctx); err != nil {
-		return nil, err
-	}
-	cat, err := LoadCatalog(ctx, t.db, s.Publication, []string{table.ID})
-	if err != nil {
-		return nil, err
-	}
-	if t.Table = cat.Table(table.ID); t.Table == nil {
-		return nil, fmt.Errorf("the table %s no longer exists", table)
-	}
-	t.encoder = NewEncoder(s.Settings, database, out, "")
-	definition := s.definePresent(s.Settings, cat, t.Table)
-	if t.table, err = t.encoder.Compile(definition); err != nil {
-		return nil, err
-	}
-	t.change = envelope.Change{Op: envelope.Read, After: make([]envelope.Value, len(definition.Columns))}
-	for place, column := range definition.Columns {
-		if t.table.Reads(place) {
-			t.include(selected{column.Name, column.Number, cat.Base(t.Columns[column.Number-1].ColumnType).TypeID})
-			t.places = append(t.places, place)
-		}
-	}
-	index := t.chunkKey()
-	if t.byBlock = index == nil; t.byBlock {
-		t.key = []int{t.include(tupleID), t.include(tableOID)}
-		return t, nil
-	}
-	t.schemas = index.Schemas
-	var names []string
-	for _, number := range index.Columns {
-		column := t.Columns[number-1]
-		t.key = append(t.key, t.include(selected{column.Name, number, cat.Base(column.ColumnType).TypeID}))
-		names = append(names, column.Name)
-	}
-	t.Hidden = t.encoder.FirstHidden(t.table, &definition, names)
-	return t, nil
-}
-
 func (t *chunkedTable) include(column selected) int {
 	if !slices.Contains(t.columns, column) {
 		t.columns = append(t.columns, column)
@@ -137,47 +74,6 @@ func (t *Table) Order() string {
 	return order
 }
 
-// Open is that of a snapshot.Source.
-func (s Snapshots) Open(ctx context.Context, job snapshot.Job) (snapshot.Table, error) {
-	var floor LSN
-	if err := floor.UnmarshalText([]byte(job.Floor)); err != nil && job.Floor != "" {
-		return nil, err
-	}
-	t, err := s.describe(ctx, job.Table, floor, job.Output)
-	if err != nil {
-		return nil, err
-	}
-	if err := t.restrict(ctx, job.Where); err != nil {
-		t.Close()
-		return nil, err
-	}
-	t.change.Position, t.Scan, t.CheckOrder = []byte(job.Position), t.scan, t.checkOrder
-	if t.byBlock || t.condition != "" {
-		t.Boundary = t.boundary
-	}
-	return t, nil
-}
-
-// Check is CheckSnapshot of a snapshot.Source.
-func (s Snapshots) Check(ctx context.Context, table state.Table, where string) error {
-	t, err := s.describe(ctx, table, 0, poller.Discard())
-	if err != nil {
-		return err
-	}
-	defer t.Close()
-	if err := t.run(ctx, nil, Query(fmt.Sprintf("SELECT %s FROM %s LIMIT 0", t.selectList(), t.From()))); err != nil || where == "" {
-		return err
-	}
-	// Text that is an expression both in round and in square brackets cannot leave either.
-	err = t.db.Exec(ctx, t.limits(),
-		Query(fmt.Sprintf("SELECT FROM %s WHERE (%s\n) LIMIT 0", t.From(), where)),
-		Query(fmt.Sprintf("SELECT ARRAY[%s\n] FROM %s LIMIT 0", where, t.From())))
-	if refusal := (*pgconn.PgError)(nil); errors.As(err, &refusal) {
-		return capture.InvalidCondition(table, refusal.Message+".")
-	}
-	return err
-}
-
 // restrict limits the rows to those that the publication's filter and a condition let through.
 func (t *chunkedTable) restrict(ctx context.Context, where string) (err error) {
 	var filters [][]string
@@ -192,9 +88,6 @@ func (t *chunkedTable) restrict(ctx context.Context, where string) (err error) {
 	return err
 }
 
-// Close implements snapshot.Table.
-func (t *chunkedTable) Close() { t.db.Close() }
-
 // scan is that of a capture.Pager.
 func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
 	rows := t.within(r)
@@ -204,7 +97,10 @@ func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, publi
 	}
 	t.encoder.SetTime(time.Now())
 	key := make([][]byte, len(t.key))
-	return t.run(ctx, func(result *pgconn.ResultReader) error {
+	return t.run(ctx, func(index int, result *pgconn.ResultReader) error {
+		if index > 0 {
+			return t.checkOrder(result)
+		}
 		if err := t.checkColumns(result.FieldDescriptions()); err != nil {
 			return err
 		}
@@ -219,7 +115,14 @@ func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, publi
 			published(key)
 		}
 		return nil
-	}, rows)
+	}, rows, t.orderSQL())
+}
+
+func (t *chunkedTable) checkOrder(result *pgconn.ResultReader) error {
+	if !result.NextRow() || string(result.Values()[0]) != t.Order() {
+		return snapshot.ErrReordered
+	}
+	return nil
 }
 
 func (t *chunkedTable) publish(ctx context.Context, row [][]byte) error {
@@ -249,37 +152,35 @@ func (t *chunkedTable) checkColumns(fields []pgconn.FieldDescription) error {
 	return nil
 }
 
-func (t *chunkedTable) checkOrder(ctx context.Context) error {
-	now, err := LoadCatalog(ctx, t.db, t.source.Publication, []string{t.ID})
-	if err != nil {
-		return err
+// orderSQL gives what Order would now, by the same index. After a scan it runs under that one's lock.
+func (t *chunkedTable) orderSQL() Statement {
+	if t.byBlock {
+		return Query(`SELECT concat('blocks ', (SELECT md5(string_agg(relfilenode::text, ',' ORDER BY oid)) FROM pg_class
+			WHERE relkind = 'r' AND oid = ANY (`+treeSQL+`))) FROM pg_class c WHERE c.oid = $1`, t.ID)
 	}
-	if table := now.Table(t.ID); table == nil || table.Order() != t.Order() {
-		return snapshot.ErrReordered
-	}
-	return nil
+	return Query(`SELECT 'key' || string_agg(format(' %s:%s:%s:%s', attnum, atttypid, atttypmod, attcollation), '' ORDER BY place)
+		FROM unnest($2::int[]) WITH ORDINALITY k (number, place) JOIN pg_attribute ON attrelid = $1 AND attnum = number`, t.ID, ArrayOf(t.chunkKey().Columns))
 }
 
 // limits keeps a query short, read-only and on its index. An extension's key type compares
 // as it sorts only if its operators are on the search path.
 func (t *chunkedTable) limits() Statement {
 	return Query(`SELECT set_config('transaction_read_only', 'on', true), set_config('lock_timeout', $1, true),
-		set_config('statement_timeout', least($2::bigint, nullif(setting::bigint, 0))::text, true),
+		set_config('statement_timeout', least($2::bigint, nullif(extract(epoch FROM current_setting('statement_timeout')::interval) * 1000, 0)::bigint)::text, true),
 		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('enable_sort', $3, true),
 		set_config('max_parallel_workers_per_gather', '0', true),
-		set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), nullif($4, '')), true)
-		FROM pg_settings WHERE name = 'statement_timeout'`,
+		set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), nullif($4, '')), true)`,
 		Milliseconds(t.source.Settings.SnapshotLockTimeout), Milliseconds(t.source.Settings.SnapshotStatementTimeout), strconv.FormatBool(t.byBlock),
 		strings.Join(slices.DeleteFunc(slices.Clone(t.schemas), func(schema string) bool { return schema == "pg_catalog" }), ", "))
 }
 
-func (t *chunkedTable) run(ctx context.Context, visit func(*pgconn.ResultReader) error, st Statement) error {
+func (t *chunkedTable) run(ctx context.Context, visit func(index int, result *pgconn.ResultReader) error, statements ...Statement) error {
 	err := t.db.Run(ctx, func(index int, result *pgconn.ResultReader) error {
 		if index == 0 || visit == nil {
 			return nil
 		}
-		return visit(result)
-	}, t.limits(), st)
+		return visit(index-1, result)
+	}, append([]Statement{t.limits()}, statements...)...)
 	switch {
 	case HasState(err, LockNotAvailable):
 		return &snapshot.NotYetError{Reason: fmt.Sprintf("another session has locked %s", t.TableName)}
@@ -290,7 +191,7 @@ func (t *chunkedTable) run(ctx context.Context, visit func(*pgconn.ResultReader)
 }
 
 func (t *chunkedTable) rows(ctx context.Context, st Statement) (all [][]string, err error) {
-	err = t.run(ctx, func(result *pgconn.ResultReader) error {
+	err = t.run(ctx, func(_ int, result *pgconn.ResultReader) error {
 		for result.NextRow() {
 			all = append(all, capture.Texts(t.db.Values(result)))
 		}

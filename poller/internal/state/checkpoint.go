@@ -46,6 +46,15 @@ func (c *Checkpoint) Table(id string) (Table, bool) {
 	return c.Tables[i], true
 }
 
+// ByID is for looking up many tables.
+func ByID(tables []Table) map[string]Table {
+	byID := make(map[string]Table, len(tables))
+	for _, table := range tables {
+		byID[table.ID] = table
+	}
+	return byID
+}
+
 // Select returns the tables that a list names, in their own order, and the list's entries that name none.
 func Select(tables []Table, list settings.TableList) (chosen []Table, unmatched []string, _ error) {
 	names := make([]settings.TableName, len(tables))

@@ -71,9 +71,18 @@ func (s *State) Snapshot(table string) *Snapshot {
 }
 
 // RequestSnapshot starts a table's snapshot from the beginning.
-func (s *State) RequestSnapshot(table, where string) {
-	s.DropSnapshot(table)
-	s.Snapshots = append(s.Snapshots, Snapshot{Request: rand.Text()[:12], Table: table, Where: where})
+func (s *State) RequestSnapshot(table, where string) { s.RequestSnapshots([]string{table}, where) }
+
+// RequestSnapshots does so for many, which come last in Snapshots.
+func (s *State) RequestSnapshots(tables []string, where string) {
+	requested := make(map[string]bool, len(tables))
+	for _, table := range tables {
+		requested[table] = true
+	}
+	s.Snapshots = slices.DeleteFunc(s.Snapshots, func(other Snapshot) bool { return requested[other.Table] })
+	for _, table := range tables {
+		s.Snapshots = append(s.Snapshots, Snapshot{Request: rand.Text()[:12], Table: table, Where: where})
+	}
 }
 
 // DropSnapshot forgets a table's unfinished snapshot.
@@ -88,12 +97,14 @@ func (s *State) Capture(tables []Table, snapshotNew bool) {
 	for _, table := range s.Tables {
 		before[table.ID] = true
 	}
+	var added []string
 	for _, table := range tables {
 		after[table.ID] = true
 		if snapshotNew && !before[table.ID] {
-			s.RequestSnapshot(table.ID, "")
+			added = append(added, table.ID)
 		}
 	}
+	s.RequestSnapshots(added, "")
 	s.Tables = tables
 	s.Snapshots = slices.DeleteFunc(s.Snapshots, func(snapshot Snapshot) bool { return !after[snapshot.Table] })
 	s.Unverified = slices.DeleteFunc(s.Unverified, func(id string) bool { return !after[id] })

@@ -1,5 +1,5 @@
-// Package state is the one item that a pipeline keeps in its store. Lease, checkpoint and
-// snapshot progress share it, so that one compare-and-swap fences them all.
+// Package state is what a pipeline keeps in its store. Lease, checkpoint and
+// snapshot progress are saved together, so that one compare-and-swap fences them all.
 package state
 
 import (
@@ -12,7 +12,7 @@ import (
 )
 
 // Format rises with every change that an older release would misread or drop.
-// Format 1 has no Settings. A state keeps that number until they are recorded.
+// Format 1 has no Settings and no parts. A state keeps that number until its settings are recorded.
 const Format = 2
 
 // State is the item. Its JSON is a stored format.
@@ -103,9 +103,6 @@ func Parse(item []byte) (State, error) {
 	}
 	return s, nil
 }
-
-// LanesKey is that of the item beside it, which holds each destination's number of lanes.
-func LanesKey(pipeline string) string { return pipeline + "/lanes" }
 
 // Lease admits one run until it expires.
 type Lease struct {

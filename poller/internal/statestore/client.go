@@ -18,11 +18,8 @@ const rememberedWrites = 8
 
 // Client reads and changes a pipeline's state item. It is safe for concurrent use.
 type Client struct {
-	store poller.Store
-	key   string
-
 	mu   Mutex
-	item poller.Item // as last seen
+	item item
 }
 
 // Mutex is held across calls to the store. It is a channel so that
@@ -40,7 +37,7 @@ func (l Mutex) Unlock() { <-l }
 
 // New returns the client for the pipeline with this name. Call Load first.
 func New(store poller.Store, name string) *Client {
-	return &Client{store: store, key: name, mu: NewMutex()}
+	return &Client{item: item{store: store, key: name}, mu: NewMutex()}
 }
 
 // Load reads the state. An absent item is a blank one.
@@ -50,7 +47,7 @@ func (c *Client) Load(ctx context.Context) (state.State, error) {
 	if err := c.refresh(ctx); err != nil {
 		return state.State{}, err
 	}
-	return state.Parse(c.item.Value)
+	return state.Parse(c.item.value)
 }
 
 // Update applies change to the latest state exactly once, through rival writers and lost
@@ -61,7 +58,7 @@ func (c *Client) Update(ctx context.Context, change func(*state.State) error) (s
 	token := rand.Text()[:12]
 	var failure error
 	for attempt, failures := 0, 0; ; attempt++ {
-		next, err := state.Parse(c.item.Value)
+		next, err := state.Parse(c.item.value)
 		if err != nil || slices.Contains(next.Writes, token) {
 			return next, err
 		}
@@ -76,12 +73,8 @@ func (c *Client) Update(ctx context.Context, change func(*state.State) error) (s
 		if err != nil {
 			return state.State{}, err
 		}
-		if len(value) > poller.MaxItemBytes {
-			return state.State{}, fmt.Errorf("the pipeline's state would take %d bytes, and a store holds %d: divide the tables among several pipelines", len(value), poller.MaxItemBytes)
-		}
-		version, err := c.store.Put(ctx, c.key, value, c.item.Version)
-		if err == nil {
-			c.item = poller.Item{Value: value, Version: version}
+		// A release of format 1 may still be at work on such a state, and knows no parts.
+		if err = c.item.write(ctx, value, next.Format > 1 || len(value) > poller.MaxItemBytes); err == nil {
 			return next, nil
 		}
 		if failure = err; !errors.Is(err, poller.ErrConflict) {
@@ -100,14 +93,12 @@ func (c *Client) Update(ctx context.Context, change func(*state.State) error) (s
 func (c *Client) Remove(ctx context.Context, condition func(*state.State) bool) (bool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for attempt := 0; c.item.Version != ""; attempt++ {
-		current, err := state.Parse(c.item.Value)
+	for attempt := 0; c.item.version != ""; attempt++ {
+		current, err := state.Parse(c.item.value)
 		if err != nil || !condition(&current) {
 			return false, err
 		}
-		if err = c.store.Delete(ctx, c.key, c.item.Version); err == nil {
-			c.item = poller.Item{}
-		} else if attempt == retry.Few || c.refresh(ctx) != nil {
+		if err = c.item.remove(ctx); err != nil && (attempt == retry.Few || c.refresh(ctx) != nil) {
 			return false, fmt.Errorf("deleting the pipeline's state: %w", err)
 		}
 	}
@@ -115,10 +106,8 @@ func (c *Client) Remove(ctx context.Context, condition func(*state.State) bool) 
 }
 
 func (c *Client) refresh(ctx context.Context) error {
-	item, err := c.store.Get(ctx, c.key)
-	if err != nil && !errors.Is(err, poller.ErrNotFound) {
+	if err := c.item.read(ctx); err != nil {
 		return fmt.Errorf("reading the pipeline's state: %w", err)
 	}
-	c.item = item
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/feed"
-	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
 	"github.com/rowferry/rowferry/shared/retry"
@@ -253,7 +253,6 @@ func (s *session) lost(shard string) error {
 	return nil
 }
 
-func (s *session) destinations(ctx context.Context) (lanes map[string]int, err error) {
-	err = poller.Load(ctx, s.Store, state.LanesKey(s.Settings.Name), &lanes)
-	return lanes, err
+func (s *session) destinations(ctx context.Context) (map[string]int, error) {
+	return statestore.LoadLanes(ctx, s.Store, s.Settings.Name)
 }

@@ -92,7 +92,7 @@ func (c *comparison) describe(ctx context.Context) (err error) {
 	}
 	l := c.source.layout
 	if l == nil {
-		c.t, err = c.Read(ctx, c.source.job.Table.TableName)
+		c.t, err = c.Read(ctx, c.source.job.Tables[0].TableName)
 		return err
 	}
 	var missing []string

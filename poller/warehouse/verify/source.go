@@ -26,6 +26,7 @@ type rowVisitor func(chunk int, values [][]byte) error
 type sourceTable struct {
 	source snapshot.Source
 	job    snapshot.Job
+	out    *poller.Output
 	// limit is the rows of one query, and pause follows it.
 	limit int
 	pause func(ctx context.Context, rows int64) error
@@ -49,22 +50,26 @@ func newSourceTable(v *verification, checkpoint state.Checkpoint, table state.Ta
 	s := &sourceTable{source: v.Source, memory: &v.memory, decoder: merge.NewDecoder(v.Settings, v.Engine, v.Store, nil)}
 	s.limit, s.pause = snapshot.RowLimiter(v.Settings.ChunkRows, v.Settings.SnapshotRowsPerSecond)
 	s.job = snapshot.Job{
-		Opening: snapshot.Opening{Position: checkpoint.Position}, Checkpoint: checkpoint, Table: table,
-		Output: &poller.Output{Sink: s, SaveShape: s.decoder.AddShape, Warn: v.Warn},
+		Opening: snapshot.Opening{Position: checkpoint.Position}, Checkpoint: checkpoint, Tables: []state.Table{table},
 	}
+	s.out = &poller.Output{Sink: s, SaveShape: s.decoder.AddShape, Warn: v.Warn}
 	return s
 }
 
 // with opens the table, on a connection that lasts for one reading.
 func (s *sourceTable) with(ctx context.Context, use func(snapshot.Table) error) error {
-	table, err := s.source.Open(ctx, s.job)
+	reader, err := s.source.NewReader(s.job)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	table, err := reader.Open(ctx, s.job.Tables[0], "", s.out)
 	if err == nil {
 		err = use(table)
-		table.Close()
 	}
 	collectIf(s.large)
 	if err != nil {
-		return fmt.Errorf("reading %s: %w", s.job.Table, err)
+		return fmt.Errorf("reading %s: %w", s.job.Tables[0], err)
 	}
 	return nil
 }

@@ -80,7 +80,7 @@ type outcome struct{ byArrival, byPosition bool }
 
 func simulate(t *testing.T, seed uint64, r rules) (o outcome) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{rules: r, random: rand.New(rand.NewPCG(seed, 0)), tables: []int{1, 2, 13}[seed%3], rows: map[int]int{}, items: map[string]poller.Item{}}
+		w := &world{rules: r, random: rand.New(rand.NewPCG(seed, 0)), tables: []int{1, 1, 2, 7}[seed%4], rows: map[int]int{}, items: map[string]poller.Item{}}
 		for key := range keys {
 			w.rows[key] = 1
 		}

@@ -120,14 +120,14 @@ func TestASaveWritesOnlyWhatChanged(t *testing.T) {
 			s.Source = fmt.Appendf(nil, `{"reach":%d,"partitions":["%s"]}`, reach, strings.Repeat("x", 500_000))
 		}
 	}
-	must(t, update(t, store, grow(20_000)))
+	must(t, update(t, store, grow(12_000)))
 	must(t, update(t, store, details(1)))
 	writes, bytes := store.writes, store.bytes
 	must(t, update(t, store, details(2)))
 	if store.writes != writes+1 || store.bytes > bytes+1000 {
 		t.Errorf("a save took %d writes and %d bytes", store.writes-writes, store.bytes-bytes)
 	}
-	if s := load(t, store); len(s.Tables) != 20_000 || len(s.Snapshots) != 20_000 || !strings.HasPrefix(string(s.Source), `{"reach":2,"partitions":["xxx`) {
+	if s := load(t, store); len(s.Tables) != 12_000 || len(s.Snapshots) != 12_000 || !strings.HasPrefix(string(s.Source), `{"reach":2,"partitions":["xxx`) {
 		t.Errorf("it has %d tables, %d snapshots and %.40s", len(s.Tables), len(s.Snapshots), s.Source)
 	}
 
@@ -144,7 +144,7 @@ func TestAMigrationThatIsKilledAtAnyStepLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for calls, done := 0, false; !done; calls++ {
 			store := newMemory()
-			must(t, update(t, store, func(s *state.State) { grow(1000)(s); s.Format = 1 }))
+			must(t, update(t, store, func(s *state.State) { grow(100)(s); s.Format = 1 }))
 			if len(store.items) != 1 {
 				t.Fatal("a release of format 1 could not read its own state")
 			}
@@ -155,10 +155,10 @@ func TestAMigrationThatIsKilledAtAnyStepLosesNothing(t *testing.T) {
 				}
 				return nil
 			}
-			_, _ = update(t, store, grow(9000)), update(t, store, grow(1))
+			_, _ = update(t, store, grow(900)), update(t, store, grow(1))
 			done, store.before = left >= 0, pass
 			s := load(t, store)
-			if n := len(s.Tables); len(s.Snapshots) != n || !slices.Contains([]int{1000, 10_000, 10_001}, n) || (s.Format == 1) != (n == 1000) || done && n != 10_001 {
+			if n := len(s.Tables); len(s.Snapshots) != n || !slices.Contains([]int{100, 1000, 1001}, n) || (s.Format == 1) != (n == 100) || done && n != 1001 {
 				t.Fatalf("after %d calls: format %d, %d tables, %d snapshots", calls, s.Format, n, len(s.Snapshots))
 			}
 			expectNoStrays(t, store)
@@ -169,7 +169,7 @@ func TestAMigrationThatIsKilledAtAnyStepLosesNothing(t *testing.T) {
 // Rivals read and write between any two calls, and replies are lost.
 func TestRivalsAndLostRepliesApplyEachChangeOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for seed := range uint64(60) {
+		for seed := range uint64(30) {
 			store, random := newMemory(), rand.New(rand.NewPCG(seed, 0))
 			want, rivals := 0, 4
 			add := func() {

@@ -24,6 +24,8 @@ type item struct {
 	index   index
 	// parts are by digest.
 	parts map[string]part
+	// tried holds the numbers that writes have used since the last one that is known to have succeeded.
+	tried []int
 }
 
 // index is the main item's member "parts". Its JSON is a stored format.
@@ -85,7 +87,7 @@ func (i *item) write(ctx context.Context, value []byte, divide bool) (err error)
 			}
 		}
 	}
-	if !maps.EqualFunc(texts, i.parts, func([]byte, part) bool { return true }) {
+	if i.tried != nil || !maps.EqualFunc(texts, i.parts, func([]byte, part) bool { return true }) {
 		if err := i.passAbandoned(ctx, &next); err != nil {
 			return err
 		}
@@ -105,7 +107,7 @@ func (i *item) write(ctx context.Context, value []byte, divide bool) (err error)
 	}
 	version, err := i.store.Put(ctx, i.key, main, i.version)
 	if err == nil {
-		i.value, i.version, i.index, i.parts = value, version, next, parts
+		i.value, i.version, i.index, i.parts, i.tried = value, version, next, parts, nil
 		_ = i.sweep(ctx)
 	}
 	return err
@@ -113,14 +115,28 @@ func (i *item) write(ctx context.Context, value []byte, divide bool) (err error)
 
 // passAbandoned makes obsolete the items of other writes. Those can no longer succeed once this one has.
 func (i *item) passAbandoned(ctx context.Context, next *index) error {
+	pass := func(number int) error {
+		other, err := i.store.Get(ctx, i.partKey(number))
+		if err == nil {
+			next.Obsolete[number] = other.Version
+		}
+		return err
+	}
+	// A write that began from an old main item may have used numbers below Next, where nobody else looks.
+	used := slices.Concat(slices.Collect(maps.Values(i.index.Items))...)
+	for _, number := range i.tried {
+		if number < next.Next && !slices.Contains(used, number) {
+			if err := pass(number); err != nil && !errors.Is(err, poller.ErrNotFound) {
+				return err
+			}
+		}
+	}
 	for ; ; next.Next++ {
-		other, err := i.store.Get(ctx, i.partKey(next.Next))
-		if errors.Is(err, poller.ErrNotFound) {
+		if err := pass(next.Next); errors.Is(err, poller.ErrNotFound) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		next.Obsolete[next.Next] = other.Version
 	}
 }
 

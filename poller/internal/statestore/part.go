@@ -107,6 +107,7 @@ func (i *item) writePart(ctx context.Context, text []byte, next *index) (part, e
 	p := part{text: text}
 	for piece := range slices.Chunk(packed.Bytes(), pieceBytes) {
 		value, _ := json.Marshal(piece)
+		i.tried = append(i.tried, next.Next)
 		version, err := i.store.Put(ctx, i.partKey(next.Next), value, "")
 		if err != nil {
 			return p, err

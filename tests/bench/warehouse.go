@@ -30,6 +30,20 @@ const (
 )
 
 func (b *bench) warehouse(ctx context.Context) error {
+	for _, c := range []struct {
+		name string
+		run  func(context.Context) error
+	}{{"warehouse/changes", b.warehouseChanges}, {"warehouse/tables", b.warehouseTables}, {"warehouse/wide", b.warehouseWideRows}, {"warehouse/value", b.warehouseValue}} {
+		if strings.HasPrefix(c.name, *only) {
+			if err := c.run(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (b *bench) warehouseChanges(ctx context.Context) error {
 	fmt.Printf("\nApplying %d mixed changes to a Postgres table of %[1]d rows (median of %d)\n", *rows, *repeats)
 	source, err := b.Server.CreateDatabase(ctx)
 	if err != nil {
@@ -88,7 +102,7 @@ func (b *bench) warehouse(ctx context.Context) error {
 	b.report("plain COPY and merge, s", median(plain), 0)
 	b.report("rowferry apply, s", median(ours), 0)
 	b.report("rowferry / plain", median(ours)/median(plain), 2)
-	b.report("rowferry's peak memory, MiB", slices.Max(memory), 200)
+	b.report("rowferry's peak memory, MiB", slices.Max(memory), functionMebibytes)
 	return errors.Join(p.verify(ctx, marts[0]), p.remove(ctx))
 }
 
@@ -182,6 +196,15 @@ func (p *trial) verify(ctx context.Context, mart *testbed.Database) error {
 
 	p.report("rowferry verify, all rows equal, s", equal.seconds, 0)
 	p.report("rowferry verify, finding three rows, s", seconds, 0)
-	p.report("verify's peak memory, MiB", max(equal.mebibytes, peakMebibytes(command)), 0)
+	p.report("verify's peak memory, MiB", max(equal.mebibytes, peakMebibytes(command)), functionMebibytes)
+
+	// These are more than verify compares at a time.
+	lost := *rows / 4
+	repaired, err := p.repair(ctx, mart, fmt.Sprintf("DELETE FROM orders WHERE id > %d", *rows+4*(*rows/10)-lost), lost+3)
+	if err != nil {
+		return err
+	}
+	p.report(fmt.Sprintf("verify --repair of %d missing rows, s", lost), repaired.seconds, 0)
+	p.report("  its peak memory, MiB", repaired.mebibytes, functionMebibytes)
 	return nil
 }

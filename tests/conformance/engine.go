@@ -34,6 +34,8 @@ func RunEngine(t *testing.T, newHarness func(*testing.T) EngineHarness) {
 		"ErasesOnlyWhatIsNotAllowed":       erasesOnlyWhatIsNotAllowed,
 		"ErasesKeysAndKeepsTheDeletedRows": erasesKeysAndKeepsTheDeletedRows,
 		"FailedWorkReturnsItsError":        failedWorkReturnsItsError,
+		"ExpiresOnlyOldDeletions":          withOptional(expiresOnlyOldDeletions),
+		"WorkTogetherReadsItsOwnChanges":   withOptional(workTogetherReadsItsOwnChanges),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

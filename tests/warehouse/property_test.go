@@ -50,7 +50,7 @@ func (s *script) CatchUp(context.Context) (feed.Reach, error) {
 func (s *script) Cursors() map[string]string { return map[string]string{s.shard: strconv.Itoa(s.next)} }
 func (s *script) Close()                     {}
 
-// mortal dies just after one of its writes, unless it has a negative life.
+// mortal dies just after one of its writes.
 type mortal struct {
 	warehouse.Engine
 	life int
@@ -115,7 +115,8 @@ func play(t *testing.T, m *mart, seed uint64) {
 	put := func(key string, value any) {
 		testbed.Must(t, poller.Swap(t.Context(), store, key, func(stored *any) error { *stored = value; return nil }))
 	}
-	put("p", map[string]any{"format": 1, "tables": []any{map[string]string{"id": "1", "schema": "public", "name": h.table}}})
+	item := map[string]any{"format": 1, "tables": []any{map[string]string{"id": "1", "schema": "public", "name": h.table}}}
+	put("p", item)
 	for fingerprint, shape := range h.shapes {
 		put(events.ShapeKey("p", fingerprint), shape)
 	}
@@ -124,8 +125,11 @@ func play(t *testing.T, m *mart, seed uint64) {
 		return func() error {
 			engine := m.engine()
 			defer engine.Close()
+			if life > 0 { // It hides the engine's optional interfaces, so both ways of writing are played.
+				engine = &mortal{engine, life}
+			}
 			_, err := (&apply.Applier{
-				Settings: s, Log: slog.New(slog.DiscardHandler), Engine: &mortal{engine, life}, Store: store, Once: true,
+				Settings: s, Log: slog.New(slog.DiscardHandler), Engine: engine, Store: store, Once: true,
 				Feed: func(options feed.Options) feed.Feed {
 					return &script{Options: options, shard: h.table, messages: messages, pace: pace}
 				},
@@ -152,6 +156,15 @@ func play(t *testing.T, m *mart, seed uint64) {
 		put(events.SnapshotsKey("p", "public", h.table), []*events.Snapshot{h.snapshot})
 	}
 	run(all, -1)
+	if seed%2 == 1 {
+		h.clock += 2
+		item["position"] = h.position(0)
+		put("p", item)
+		for range 4 { // The horizon is saved, takes this position, is noted, and lets the deleted keys go.
+			testbed.Must(t, applying(all, -1)())
+			m.ageHorizon("p")
+		}
+	}
 	// Whatever was deleted, truncated or swept stays so when its events come again.
 	for range 15 {
 		all = append(all, h.messages[h.IntN(len(h.messages))])

@@ -128,6 +128,7 @@ func (e *Engine) query(ctx context.Context, visit func(values [][]byte) error, s
 		rows := results.ResultReader()
 		for !first && err == nil && rows.NextRow() {
 			err = visit(rows.Values())
+			clear(rows.Values()) // The driver would hold on to the last row, however large.
 		}
 		_, _ = rows.Close() // results.Close reports the error.
 	}

@@ -53,8 +53,8 @@ func TestManyTablesCostFewRoundTrips(t *testing.T) {
 		t.Errorf("verify compared %d rows of %d tables", summary.Rows, len(summary.Tables))
 	}
 	traffic := link.Take()
-	expectAtMost("verify's connections", traffic.Connections, 5000)
-	expectAtMost("verify's round trips", traffic.RoundTrips, 23750)
+	expectAtMost("verify's connections", traffic.Connections, 50)
+	expectAtMost("verify's round trips", traffic.RoundTrips, 2375)
 
 	a, store := applier(p, m), &countedStore{Store: p.Store}
 	a.Store = store

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"runtime"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -183,7 +183,7 @@ func (s *session) visit(ctx context.Context, m *feed.Message) error {
 		return err
 	}
 	// A value that is larger than a batch is written and freed at once, so that two such are never held.
-	defer runtime.GC()
+	defer debug.FreeOSMemory()
 	return s.flush(ctx)
 }
 

@@ -3,7 +3,7 @@ package verify
 import (
 	"context"
 	"errors"
-	"runtime"
+	"runtime/debug"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -92,7 +92,7 @@ func (c *comparison) describe(ctx context.Context) (err error) {
 	}
 	l := c.source.layout
 	if l == nil {
-		c.t, err = c.Read(ctx, c.source.job.Tables[0].TableName)
+		c.t, err = c.Read(ctx, c.source.table.TableName)
 		return err
 	}
 	var missing []string
@@ -157,10 +157,10 @@ func (c *comparison) scanSource(ctx context.Context, visit rowVisitor) error {
 	return errFilled
 }
 
-// collectIf frees the buffers of a large value, before the other side's copy of it is read.
-func collectIf(large bool) {
+// freeIf gives back the buffers of a large value, before the other side's copy of it is read.
+func freeIf(large bool) {
 	if large {
-		runtime.GC()
+		debug.FreeOSMemory()
 	}
 }
 
@@ -171,7 +171,7 @@ func (c *comparison) scanWarehouse(ctx context.Context, query warehouse.Query, v
 		}
 	}
 	large := false
-	defer func() { collectIf(large) }()
+	defer func() { freeIf(large) }()
 	return c.Engine.Select(ctx, &c.t.Table, query, func(row *warehouse.Row) error {
 		visit(row)
 		for _, value := range row.Values {

@@ -33,7 +33,7 @@ func (c *comparison) repairBase(ctx context.Context) (string, error) {
 		}
 		c.checkpoint, c.checkpointAt = current.Position, time.Now()
 	}
-	records, err := merge.LoadSnapshots(ctx, c.Store, c.Settings.Name, c.source.job.Tables[0].TableName)
+	records, err := merge.LoadSnapshots(ctx, c.Store, c.Settings.Name, c.source.table.TableName)
 	base := max(merge.Predecessor(c.checkpoint), c.t.Floor, notes[merge.StartNote], notes[merge.HorizonNote])
 	for _, record := range records {
 		base = max(base, string(record.LastPosition))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/snapshot"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
@@ -24,9 +25,9 @@ type rowVisitor func(chunk int, values [][]byte) error
 // sourceTable reads a table as a snapshot does, so that its rows pass the same filters, masks
 // and conversions as its events. It is that snapshot's poller.Sink.
 type sourceTable struct {
-	source snapshot.Source
-	job    snapshot.Job
-	out    *poller.Output
+	connection *connection
+	table      state.Table
+	out        *poller.Output
 	// limit is the rows of one query, and pause follows it.
 	limit int
 	pause func(ctx context.Context, rows int64) error
@@ -42,34 +43,24 @@ type sourceTable struct {
 	layout  *merge.Layout
 	visit   func(values [][]byte) error
 	rows    int64
-	// large says that a row of this reading was larger than a batch.
+	// large says that a row of the table was larger than a batch.
 	large bool
 }
 
-func newSourceTable(v *verification, checkpoint state.Checkpoint, table state.Table) *sourceTable {
-	s := &sourceTable{source: v.Source, memory: &v.memory, decoder: merge.NewDecoder(v.Settings, v.Engine, v.Store, nil)}
+func newSourceTable(v *verification, table state.Table) *sourceTable {
+	s := &sourceTable{connection: &v.connection, table: table, memory: &v.memory, decoder: merge.NewDecoder(v.Settings, v.Engine, v.Store, nil)}
 	s.limit, s.pause = snapshot.RowLimiter(v.Settings.ChunkRows, v.Settings.SnapshotRowsPerSecond)
-	s.job = snapshot.Job{
-		Opening: snapshot.Opening{Position: checkpoint.Position}, Checkpoint: checkpoint, Tables: []state.Table{table},
-	}
 	s.out = &poller.Output{Sink: s, SaveShape: s.decoder.AddShape, Warn: v.Warn}
 	return s
 }
 
-// with opens the table, on a connection that lasts for one reading.
 func (s *sourceTable) with(ctx context.Context, use func(snapshot.Table) error) error {
-	reader, err := s.source.NewReader(s.job)
-	if err != nil {
-		return err
+	err := s.connection.with(ctx, s.table, s.out, use)
+	if err != nil || s.large {
+		s.connection.close() // A driver holds on to its last row.
 	}
-	defer reader.Close()
-	table, err := reader.Open(ctx, s.job.Tables[0], "", s.out)
-	if err == nil {
-		err = use(table)
-	}
-	collectIf(s.large)
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", s.job.Tables[0], err)
+	if freeIf(s.large); err != nil {
+		return fmt.Errorf("reading %s: %w", s.table, err)
 	}
 	return nil
 }
@@ -85,6 +76,17 @@ func (s *sourceTable) chunk(ctx context.Context, table snapshot.Table, r state.R
 
 // probe learns the table's layout from its first rows, and keeps them if they are all. An empty table has no layout.
 func (s *sourceTable) probe(ctx context.Context) error {
+	known := s.layout
+	err := s.probeOnce(ctx)
+	// Its definition may have been read a few seconds ahead.
+	if errors.Is(err, capture.ErrChanged) || errors.Is(err, snapshot.ErrReordered) {
+		s.layout = known
+		return s.probeOnce(ctx)
+	}
+	return err
+}
+
+func (s *sourceTable) probeOnce(ctx context.Context) error {
 	s.probed, s.whole = nil, false
 	size := 0
 	keep := func(values [][]byte) error {

@@ -61,9 +61,10 @@ type Verified struct {
 type verification struct {
 	*Verifier
 	*merge.Catalog
-	result *Verified
-	sums   rangeSums
-	memory merge.Arena
+	result     *Verified
+	connection connection
+	sums       rangeSums
+	memory     merge.Arena
 	// checkpoint is the state's position, as read at checkpointAt.
 	checkpoint   string
 	checkpointAt time.Time
@@ -83,6 +84,8 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	if err != nil {
 		return result, err
 	}
+	whole.connection = connection{source: v.Source, job: snapshot.Job{Opening: snapshot.Opening{Position: current.Position}, Checkpoint: current.Checkpoint, Tables: tables}}
+	defer whole.connection.close()
 	if recorded := whole.UseRules(&current); v.Repair && !recorded {
 		err = settings.Errorf("the state has no recorded settings to confirm this process's, and a repair with wrong ones would spoil the warehouse: run `rowferry setup` to record them")
 	} else if v.Repair {
@@ -96,8 +99,8 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	for i, table := range tables {
 		names[i] = table.TableName
 	}
-	for _, snapshot := range current.Snapshots {
-		pending[snapshot.Table] = true
+	for _, unfinished := range current.Snapshots {
+		pending[unfinished.Table] = true
 	}
 	for i := 0; i < len(tables) && err == nil; i++ {
 		if unerased[names[i]] {
@@ -107,7 +110,7 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 		if pending[tables[i].ID] {
 			w.Warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
 		}
-		c := comparison{verification: whole, source: newSourceTable(whole, current.Checkpoint, tables[i]), upcoming: names[i:]}
+		c := comparison{verification: whole, source: newSourceTable(whole, tables[i]), upcoming: names[i:]}
 		if err = c.run(ctx); errors.Is(err, errFilled) {
 			err = c.run(ctx)
 		}

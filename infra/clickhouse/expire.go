@@ -7,7 +7,7 @@ import (
 	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
-// Expire implements warehouse.Expirer. A mutation goes part by part, so the versions that
+// Expire implements warehouse.Expirer. A delete goes part by part, so the versions that
 // a deletion hides go first, in one of their own. Otherwise a reader or a kill could find them uncovered.
 func (e *Engine) Expire(ctx context.Context, t *warehouse.Table, below string) error {
 	table, key := qualified(t.Name), keyList(t)
@@ -19,8 +19,8 @@ func (e *Engine) Expire(ctx context.Context, t *warehouse.Table, below string) e
 	wasDeleted := fmt.Sprintf("(%s) IN (SELECT %[1]s FROM %s WHERE %s)", key, table, deletions)
 	hidden := fmt.Sprintf("%s AND %s = 0 AND %s AND (%s) NOT IN (SELECT %[4]s FROM %s FINAL WHERE %[3]s)", old, deleted, wasDeleted, key, table)
 	// A replicated table takes a subquery only with this setting. It is safe here, since no row below the position is written any more.
-	if err := e.exec(ctx, "ALTER TABLE "+table+" DELETE WHERE "+hidden+" SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1"); err != nil {
+	if err := e.exec(ctx, "DELETE FROM "+table+" WHERE "+hidden+" SETTINGS allow_nondeterministic_mutations = 1"); err != nil {
 		return err
 	}
-	return e.alter(ctx, t.Name, "DELETE WHERE "+deletions)
+	return e.exec(ctx, "DELETE FROM "+table+" WHERE "+deletions)
 }

@@ -41,7 +41,8 @@ func TestDeletedKeysGoAndTheirRowsStayDeleted(t *testing.T) {
 	onBoth(t, func(t *testing.T, m *mart) {
 		p, db := m.pipeline(threeRows)
 		if m.clickHouse != nil {
-			m.query("SYSTEM STOP MERGES @t") // So the deleted rows' older versions are still there.
+			// No part is merged, so the deleted rows' older versions are still there.
+			m.query("ALTER TABLE @t MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")
 		}
 		change := func(statements ...string) {
 			for _, sql := range statements {
@@ -61,9 +62,6 @@ func TestDeletedKeysGoAndTheirRowsStayDeleted(t *testing.T) {
 		change("INSERT INTO t VALUES (6, 'f')", "DELETE FROM t WHERE id = 6")
 		later()
 		m.expectDeletedKeys("1, 4, 5, 6")
-		if m.clickHouse != nil {
-			m.query("SYSTEM START MERGES @t")
-		}
 		later()
 		m.expectDeletedKeys("6")
 		later()

@@ -15,22 +15,6 @@ func expectNothingLeft(t *testing.T, p *harness.Pipeline, db *testbed.Database, 
 	}
 }
 
-func TestTooManyTablesAreRefusedBeforeAnythingIsMade(t *testing.T) {
-	t.Parallel()
-	// Their first checkpoint would fit, but not the counts that runs add to it.
-	p, db := harness.OnPostgres(t, `CREATE SCHEMA many; DO $$ BEGIN FOR n IN 1..1700 LOOP
-		EXECUTE format('CREATE TABLE many.%s_%s (id int); ALTER TABLE many.%1$s_%2$s REPLICA IDENTITY FULL', repeat('long', 14), n); END LOOP; END $$`, "TABLES=many.*")
-	p.Fails(1, "setup", "1700 tables", "several pipelines")
-	expectNothingLeft(t, p, db, 0)
-	if len(p.Findings("setup-refused")) != 1 {
-		t.Error("doctor did not foretell it")
-	}
-	p.Set("CAPTURE=triggers").Fails(1, "setup", "1700 tables")
-	if made := testbed.Value[int](t, db, "SELECT count(*) FROM pg_trigger"); made > 0 || p.State() != nil {
-		t.Errorf("setup left %d triggers", made)
-	}
-}
-
 func TestASetupThatEndsWhileItMakesTheSlotLeavesNothing(t *testing.T) {
 	t.Parallel()
 	db := testbed.NewPostgres(t, testbed.PostgresOptions{}).NewDatabase(t)

@@ -26,9 +26,10 @@ func TestMain(m *testing.M) { testbed.Main(m) }
 
 // campaign is what its rounds share.
 type campaign struct {
-	product string
-	clouds  *clouds
-	tally   *tally
+	// A pipeline begins with released, unless that is empty, and goes over to product.
+	product, released string
+	clouds            *clouds
+	tally             *tally
 }
 
 // TestCampaign plays the sources side by side. The short one has each source, stream and store once.
@@ -41,7 +42,9 @@ func TestCampaign(t *testing.T) {
 	var sides sync.WaitGroup
 	defer sides.Wait()
 	sides.Go(func() { _, _ = c.clouds.google() }) // Java starts while the command is built.
-	c.product = build(t)
+	if c.product = build(t); *full {
+		c.released = buildReleased(t)
+	}
 	began := time.Now()
 	for i, kind := range sourceKinds {
 		sides.Go(func() {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -20,6 +21,7 @@ type patch struct{ path, old, new string }
 // other's clocks only in the state, so every time there is shifted on its way in and out.
 var instruments = []patch{
 	{"poller/internal/statestore/client.go", "item{store: store,", "item{store: skewedStore{store},"},
+	{"poller/internal/statestore/part.go", "inlineBytes = 4 << 10", "inlineBytes = 256"}, // Two tables then need parts, as thousands do.
 	{path: "poller/internal/statestore/soak.go", new: `package statestore
 
 import (
@@ -65,9 +67,28 @@ func (s skewedStore) Put(ctx context.Context, key string, value []byte, version 
 
 // build compiles the command through an overlay, so that the product needs no hook.
 func build(t testing.TB, patches ...patch) (binary string) {
+	return buildIn(t, testbed.Root, append(patches, instruments...))
+}
+
+// buildReleased compiles the release of format 1, from git's history.
+func buildReleased(t testing.TB) (binary string) {
+	const release = "011d23d"
+	root := t.TempDir()
+	unpack := exec.CommandContext(t.Context(), "bash", "-o", "pipefail", "-c", `git -C "$1" archive "$2" | tar -x -C "$3"`, "unpack", testbed.Root, release, root)
+	if output, err := unpack.CombinedOutput(); err != nil {
+		t.Fatalf("the campaign needs the commit %s, which a shallow clone lacks: %s", release, output)
+	}
+	moved := strings.NewReplacer("package statestore", "package poller", "\t\"github.com/rowferry/rowferry/poller\"\n", "", "poller.", "")
+	return buildIn(t, root, []patch{
+		{"poller/ledger.go", "&Ledger{store: store,", "&Ledger{store: skewedStore{store},"},
+		{path: "poller/soak.go", new: moved.Replace(instruments[len(instruments)-1].new)},
+	})
+}
+
+func buildIn(t testing.TB, root string, patches []patch) (binary string) {
 	dir, replaced := t.TempDir(), map[string]string{}
-	for i, p := range append(patches, instruments...) {
-		p.path = filepath.Join(testbed.Root, p.path)
+	for i, p := range patches {
+		p.path = filepath.Join(root, p.path)
 		if p.old != "" {
 			from := p.path
 			if earlier, ok := replaced[p.path]; ok {
@@ -86,6 +107,9 @@ func build(t testing.TB, patches ...patch) (binary string) {
 	testbed.Must(t, err)
 	binary = filepath.Join(dir, "rowferry")
 	testbed.Must(t, os.WriteFile(binary+".json", overlay, 0o600))
-	testbed.Must(t, testbed.Build(t.Context(), "./functions/rowferry", binary, "-overlay", binary+".json", "-ldflags", "-s -w"))
+	compile := exec.CommandContext(t.Context(), "go", "build", "-C", root, "-o", binary, "-overlay", binary+".json", "-ldflags", "-s -w", "./functions/rowferry")
+	if output, err := compile.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
 	return binary
 }

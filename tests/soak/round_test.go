@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -49,7 +50,7 @@ type round struct {
 
 func (c *campaign) newRound(t testing.TB, seed2 uint64, s *source, stream streamKind, store storeKind) *round {
 	r := &round{campaign: c, t: t, random: rand.New(rand.NewPCG(*seed, seed2)), source: s, workload: &workload{source: s}}
-	r.binary, r.dir = c.product, t.TempDir()
+	r.binary, r.dir = cmp.Or(c.released, c.product), t.TempDir()
 	r.set("NAME="+s.name, "SOURCE="+s.through(t, r.newLink("source")), "TABLES="+s.schema+".accounts,"+s.schema+".tags", "CHUNK_ROWS=40", "WORKERS=3")
 	r.set(s.settings...)
 	r.stream, r.store = stream.open(r), store.open(r)
@@ -88,6 +89,10 @@ func (r *round) play(quota int) []checker.Violation {
 	}
 	later := quota / 6
 	r.storm(quota-later-2, nil)
+	if r.binary != r.product {
+		r.run("poll")
+		r.binary = r.product
+	}
 	if violations := r.calm(false); violations != nil {
 		return violations
 	}
@@ -146,13 +151,28 @@ func (r *round) storm(quota int, first fault) {
 			if r.tally.fault(kind); leads {
 				first = nil
 			}
-			if landed.Add(1) >= int64(quota) && i == 0 && first == nil {
+			if landed.Add(1) >= int64(quota/3) {
+				r.upgrade()
+			}
+			if landed.Load() >= int64(quota) && i == 0 && first == nil {
 				stop()
 			}
 		})
 	}
 	actors.Wait()
 	r.running.Wait()
+}
+
+// upgrade deploys the product while runs of the release are under way. The release must have used its stream by then.
+func (r *round) upgrade() {
+	r.sampling.Lock()
+	defer r.sampling.Unlock()
+	r.locked(func() {
+		if last := len(r.samples) - 1; r.binary != r.product && last >= 0 && r.samples[last].Offset > 0 {
+			r.binary = r.product
+			r.tally.add("upgrades amid faults", 1)
+		}
+	})
 }
 
 // tick is the scheduler's, which sometimes fires twice.

@@ -29,6 +29,8 @@ const (
 type Store struct {
 	dir   string
 	sweep sync.Once
+	// turn queues this process's writers, which would otherwise all poll for the lock.
+	turn sync.Mutex
 }
 
 // New returns the store in dir, which the first write creates.
@@ -90,30 +92,39 @@ func (s *Store) Close() error { return nil }
 // change calls apply if the item has this version. Nothing is synced under the lock,
 // because a process that is suspended while it holds the lock stops all others.
 func (s *Store) change(ctx context.Context, key, version string, apply func() error) error {
-	lock, err := os.OpenFile(filepath.Join(s.dir, lockName), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return fmt.Errorf("write the state: %w", err)
-	}
-	defer lock.Close()
-	if err := disk.Lock(ctx, lock, disk.Exclusive, lockTimeout); err != nil {
-		return fmt.Errorf("write the state: %w", err)
-	}
-	current, err := s.Get(ctx, key)
-	if err != nil && !errors.Is(err, poller.ErrNotFound) {
-		return err
-	}
-	if current.Version != version {
-		return poller.ErrConflict
-	}
-	err = apply()
-	disk.Unlock(lock)
+	err := s.locked(ctx, func() error {
+		current, err := s.Get(ctx, key)
+		if err != nil && !errors.Is(err, poller.ErrNotFound) {
+			return err
+		}
+		if current.Version != version {
+			return poller.ErrConflict
+		}
+		return apply()
+	})
 	if err == nil {
 		err = disk.SyncFolder(s.dir)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, poller.ErrConflict) {
 		return fmt.Errorf("write the state: %w", err)
 	}
-	return nil
+	return err
+}
+
+func (s *Store) locked(ctx context.Context, work func() error) error {
+	giveUp := time.Now().Add(lockTimeout)
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	lock, err := os.OpenFile(filepath.Join(s.dir, lockName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := disk.Lock(ctx, lock, disk.Exclusive, time.Until(giveUp)); err != nil {
+		return err
+	}
+	defer disk.Unlock(lock)
+	return work()
 }
 
 // path gives each key a name of its own, even where the file system ignores letter case

@@ -216,7 +216,7 @@ func (t *Table) find(setting, name string) (*field, error) {
 }
 
 // saveShape comes before a shape's first event reaches the stream, so that a consumer can always look it up.
-// A log may hold the first changes of many tables, whose saves go on side by side.
+// A run may meet many tables for the first time, whose saves go on side by side.
 func (e *Encoder) saveShape(ctx context.Context, ev *event) error {
 	t := ev.table
 	shape := t.unsaved
@@ -226,12 +226,7 @@ func (e *Encoder) saveShape(ctx context.Context, ev *event) error {
 		}
 		return nil
 	}
-	var err error
-	if ev.op == Read {
-		err = save(ctx)
-	} else {
-		err = e.out.Sink.SendAfter(ctx, save)
-	}
+	err := e.out.Sink.SendAfter(ctx, save)
 	if err == nil {
 		t.unsaved = nil
 	}

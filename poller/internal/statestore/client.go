@@ -47,7 +47,7 @@ func (c *Client) Load(ctx context.Context) (state.State, error) {
 	if err := c.refresh(ctx); err != nil {
 		return state.State{}, err
 	}
-	return state.Parse(c.item.value)
+	return parse(c.item.value)
 }
 
 // Update applies change to the latest state exactly once, through rival writers and lost
@@ -58,7 +58,7 @@ func (c *Client) Update(ctx context.Context, change func(*state.State) error) (s
 	token := rand.Text()[:12]
 	var failure error
 	for attempt, failures := 0, 0; ; attempt++ {
-		next, err := state.Parse(c.item.value)
+		next, err := parse(c.item.value)
 		if err != nil || slices.Contains(next.Writes, token) {
 			return next, err
 		}
@@ -94,7 +94,7 @@ func (c *Client) Remove(ctx context.Context, condition func(*state.State) bool) 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for attempt := 0; c.item.version != ""; attempt++ {
-		current, err := state.Parse(c.item.value)
+		current, err := parse(c.item.value)
 		if err != nil || !condition(&current) {
 			return false, err
 		}

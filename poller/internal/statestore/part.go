@@ -43,9 +43,9 @@ func reference(digest string) []byte { return []byte(`{"part":"` + digest + `"}`
 // extractParts moves an object's large members to texts. Of a member that is an object, it moves only what is large
 // in that, if that is enough: so a source's position may change each second, while its list of partitions stays.
 func extractParts(object []byte, texts map[string][]byte) []byte {
-	return replaceLarge(object, func(member []byte) []byte {
+	return replaceLarge(object, func(_ string, member []byte) []byte {
 		inner := map[string][]byte{}
-		rest := replaceLarge(member, func(text []byte) []byte { return extract(text, inner) })
+		rest := replaceLarge(member, func(_ string, text []byte) []byte { return extract(text, inner) })
 		if len(rest) > inlineBytes {
 			return extract(member, texts)
 		}
@@ -63,11 +63,11 @@ func extract(text []byte, texts map[string][]byte) []byte {
 }
 
 // replaceLarge leaves anything but an object as it is.
-func replaceLarge(object []byte, replace func(member []byte) []byte) []byte {
+func replaceLarge(object []byte, replace func(name string, member []byte) []byte) []byte {
 	var members [][]byte
 	if len(object) <= inlineBytes || !jsonscan.Members(object, func(name, value []byte) {
 		if len(value) > inlineBytes {
-			value = replace(value)
+			value = replace(string(name), value)
 		}
 		members = append(members, slices.Concat(name, []byte(":"), value))
 	}) {

@@ -42,8 +42,9 @@ func MainWithoutServer(program func(context.Context, *Rig) error) {
 }
 
 func run(program func(context.Context, *Rig) error) (err error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // A closed standard output must not skip the clean-up.
 	r := &Rig{}
 	if r.Dir, err = os.MkdirTemp("", "rowferry-"); err != nil {
 		return err

@@ -24,6 +24,7 @@ func Run(t *testing.T, open func(*testing.T) Database) {
 		"overlapping runs and faulty services":        overlappingRuns,
 		"a snapshot under writes and kills":           snapshotUnderKills,
 		"a snapshot on a faulty stream":               snapshotOnFaultyStream,
+		"many small tables share their workers":       manyTables,
 		"a stream or store that is down, and back":    outages,
 		"a large transaction crosses in several runs": largeTransaction,
 	} {

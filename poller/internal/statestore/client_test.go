@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -230,4 +231,20 @@ func TestLanesKeepEachDestinationsFirstNumber(t *testing.T) {
 	if must(t, RemoveLanes(t.Context(), store, "p")); len(store.items) > 0 {
 		t.Error("pages remain")
 	}
+}
+
+// The file is what format 2 stored, and must never change.
+func TestStoredPartsOpen(t *testing.T) {
+	stored, err := os.ReadFile("testdata/format2.json")
+	must(t, err)
+	var values map[string]json.RawMessage
+	must(t, json.Unmarshal(stored, &values))
+	store := newMemory()
+	for key, value := range values {
+		store.items[key] = poller.Item{Value: value, Version: "stored"}
+	}
+	if s := load(t, store); len(s.Tables) != 150 || s.Tables[149].String() != "public.t149" || len(s.Snapshots) != 150 || s.Activity.Counts["public.t149"].Creates != 149_000_000 {
+		t.Errorf("it has %d tables, %d snapshots and %d counts", len(s.Tables), len(s.Snapshots), len(s.Activity.Counts))
+	}
+	expectNoStrays(t, store)
 }

@@ -151,7 +151,8 @@ func (r Request) apply(s *state.State, tables []state.Table, cipher state.Cipher
 	}
 	if r.Action == Start {
 		s.RequestSnapshots(ids, r.Where)
-	} else if r.Action == Cancel {
+	}
+	if r.Action == Cancel {
 		s.Snapshots = slices.DeleteFunc(s.Snapshots, isChosen)
 	}
 	return nil

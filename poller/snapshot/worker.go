@@ -119,7 +119,7 @@ func (c *chunk) run(ctx context.Context) error {
 		return err
 	}
 	job, conditions, err := c.job(&current)
-	if err != nil || job.Tables == nil {
+	if job.Tables == nil { // Otherwise the table at fault comes first in a later task.
 		return err
 	}
 	reader, err := c.Source.NewReader(job)
@@ -155,7 +155,7 @@ func (c *chunk) run(ctx context.Context) error {
 	return err
 }
 
-// job finds the task's tables and their conditions, up to the first whose snapshot was cancelled.
+// job finds the task's tables and their conditions, up to the first that was cancelled or has an error.
 func (c *chunk) job(current *state.State) (job Job, conditions []string, _ error) {
 	job = Job{Opening: c.task.Opening, Checkpoint: current.Checkpoint}
 	tables, requests := state.ByID(current.Tables), map[string]*state.Snapshot{}
@@ -167,10 +167,8 @@ func (c *chunk) job(current *state.State) (job Job, conditions []string, _ error
 			break
 		}
 		where, err := c.cipher.Where(requests[request])
-		if err != nil && job.Tables == nil {
-			return job, nil, err
-		} else if err != nil {
-			break
+		if err != nil {
+			return job, conditions, err
 		}
 		job.Tables, conditions = append(job.Tables, tables[requests[request].Table]), append(conditions, where)
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// fewestWaiting messages of a row may always be queued, where each waits for the one before.
+// fewestWaiting messages or runs of a row may always be queued, where each waits for the one before.
 const fewestWaiting = 4
 
 // EndAt says when the Publisher will be stopped. It then sends nothing ahead of a message that cannot be
@@ -31,13 +31,13 @@ func (p *Publisher) ungate() {
 		for ; p.queued < len(b.entries); p.queued++ {
 			e := &b.entries[p.queued]
 			// A single lane cannot run ahead of itself.
-			if p.outstanding >= window && (e.queue.Lanes != 1 || p.pacer.Rate > 0) || e.queue.Lanes == 0 && e.queue.rows[e.row].waiting >= mostWaiting {
+			if p.outstanding >= window && (e.queue.Lanes != 1 || p.pacer.Rate > 0) || e.queue.Lanes == 0 && e.queue.rows[e.row].waiting/e.queue.runLength(e) >= mostWaiting {
 				return
 			}
 			p.sequence++
 			e.sequence = p.sequence
-			p.outstanding += e.cost()
 			e.queue.enqueue(e)
+			p.outstanding += e.cost()
 		}
 	}
 }

@@ -114,10 +114,17 @@ type entry struct {
 	sequence     uint64
 	next         *entry // the row's following message, where batches have no order
 	acknowledged bool
+	// behind says that it was queued while its row waited, where it can join a run. inRun says that it is in flight in one, and not first.
+	behind, inRun bool
 }
 
-// cost is what it takes of the stream's allowance.
-func (e *entry) cost() int { return max(e.size, leastCost) }
+// cost is what it takes of the stream's allowance. A run is one record, so only its first message has a least cost.
+func (e *entry) cost() int {
+	if e.behind {
+		return e.size
+	}
+	return max(e.size, leastCost)
+}
 
 // NewPublisher returns a Publisher that calls admit before every request, and fails
 // instead of sending if it returns an error. The caller must call Stop.

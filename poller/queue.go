@@ -1,6 +1,7 @@
 package poller
 
 import (
+	"bytes"
 	"container/heap"
 	"crypto/sha256"
 	"encoding/hex"
@@ -63,7 +64,7 @@ func (q *queue) enqueue(e *entry) {
 	}
 	r := q.rows[e.row]
 	if r.newest != nil {
-		r.newest.next = e
+		r.newest.next, e.behind = e, q.MaxRunBytes > 0
 	} else {
 		heap.Push(&q.ready, e)
 	}
@@ -77,8 +78,21 @@ func (q *queue) putBack(lane int, refused []*entry) {
 		return
 	}
 	for _, e := range refused {
-		heap.Push(&q.ready, e)
+		if !e.inRun {
+			heap.Push(&q.ready, e)
+		}
+		e.inRun = false
 	}
+}
+
+// runLength is how many messages like e a row can send in one round trip.
+func (q *queue) runLength(e *entry) int {
+	return max(1, min(q.MaxRunBytes/max(e.size, 1), q.MaxBatchMessages))
+}
+
+// sameRow is exact, which a row's hash is not.
+func sameRow(a, b *entry) bool {
+	return bytes.Equal(a.RowKey(), b.RowKey()) && (len(a.RowKey()) > 0 || a.Topic == b.Topic)
 }
 
 // waiting returns the oldest message that may be sent now, or nil.
@@ -107,7 +121,12 @@ func (q *queue) take(first *entry, batch []*entry, mostCost int) []*entry {
 	}
 	if q.Lanes == 0 {
 		for len(q.ready) > 0 && admits(q.ready[0]) {
-			batch = append(batch, heap.Pop(&q.ready).(*entry))
+			e := heap.Pop(&q.ready).(*entry)
+			batch = append(batch, e)
+			for run := e.size; e.next != nil && run+e.next.size < q.MaxRunBytes && sameRow(e, e.next) && admits(e.next); run += e.size {
+				e = e.next
+				e.inRun, batch = true, append(batch, e)
+			}
 		}
 		return batch
 	}
@@ -127,7 +146,9 @@ func (q *queue) acknowledge(e *entry) {
 	switch {
 	case q.Lanes > 0:
 	case e.next != nil:
-		heap.Push(&q.ready, e.next)
+		if !e.next.inRun {
+			heap.Push(&q.ready, e.next)
+		}
 		r := q.rows[e.row]
 		q.rows[e.row] = row{r.waiting - 1, r.newest}
 	default:
@@ -153,7 +174,7 @@ func (p *Publisher) HotRow() (topic, hashedKey string, found bool) {
 			}
 		}
 	}
-	if hottest == nil || counts[hottest.row] < max(fewest, waiting/hottest.queue.MaxBatchMessages) {
+	if hottest == nil || counts[hottest.row] < max(fewest, waiting/max(2, hottest.queue.MaxBatchMessages/hottest.queue.runLength(hottest))) {
 		return "", "", false
 	}
 	if key := hottest.RowKey(); key != nil {

@@ -66,7 +66,7 @@ type Destination struct {
 	Name string
 	// Lanes is the number of sequences that the service keeps in order. A lane has one
 	// batch in flight that is not yet Placed. Zero means that a batch has no order, so that
-	// each row has at most one message in flight.
+	// each row has at most one message, or one run, in flight.
 	Lanes int
 	// Lane picks a message's lane. If it is nil, rows are spread by a stable hash of their RowKey.
 	Lane func(*Message) int
@@ -77,6 +77,15 @@ type Destination struct {
 	// MaxBatchBytes is exceeded only by a batch of one message.
 	MaxBatchBytes    int
 	MaxBatchMessages int
+	// MaxRunBytes is for a destination without lanes. Up to this size, a batch may hold a run of one row's messages,
+	// next to each other and in order. The stream must store a run in that order, and whole or not at all.
+	MaxRunBytes int
+}
+
+// Aggregator is a Stream that can put several messages into one record, which its consumers must then unpack.
+type Aggregator interface {
+	// Aggregate turns that on. It comes before any other call.
+	Aggregate()
 }
 
 // Batch is what one request carries.

@@ -64,9 +64,9 @@ func (r *Run) relay(ctx context.Context, plan schedule) (caughtUp bool, err erro
 		return false, err
 	}
 	if topic, hashedKey, found := r.publisher.HotRow(); found && hashedKey == "" {
-		r.Warn(fmt.Sprintf("%s limits this run: it has no key, so the stream takes a round trip for each of its changes. Give it a primary key", topic))
+		r.Warn(fmt.Sprintf("%s limits this run: it has no key, so its changes go to one shard, one request after another. Give it a primary key%s", topic, r.aggregationHint()))
 	} else if found {
-		r.Warn(fmt.Sprintf("one row of %s limits this run, since the stream takes a round trip for each of a row's changes. The SHA-256 of its event key begins with %s", topic, hashedKey))
+		r.Warn(fmt.Sprintf("one row of %s limits this run, since a row's changes go to one shard, one request after another. The SHA-256 of its event key begins with %s%s", topic, hashedKey, r.aggregationHint()))
 	}
 	if !outcome.caughtUp || !flushed {
 		r.warnOfSlowStream()

@@ -50,3 +50,11 @@ func (r *Run) warnOfSlowStream() {
 		r.Warn(fmt.Sprintf("the source writes %.0f events a second, which is more than its cap lets through, so the backlog grows. Raise ROWFERRY_MAX_EVENTS_PER_SECOND or ROWFERRY_MAX_BYTES_PER_SECOND", events))
 	}
 }
+
+// aggregationHint ends the warning about a hot row.
+func (r *Run) aggregationHint() string {
+	if r.pipeline.Settings.KinesisAggregation {
+		return ""
+	}
+	return ". ROWFERRY_KINESIS_AGGREGATION sends many of them at once"
+}

@@ -9,7 +9,7 @@ import (
 
 // recorded gives each recorded setting a value that is not its default.
 var recorded = map[string]string{
-	"TABLES": "a.other", "TABLES_EXCLUDE": "a.c", "CAPTURE": "triggers", "STREAM": "kinesis://s", "OVERFLOW": "s3://b/p", "SERVER_TIME_ZONE": "UTC",
+	"TABLES": "a.other", "TABLES_EXCLUDE": "a.c", "CAPTURE": "triggers", "STREAM": "kinesis://s", "OVERFLOW": "s3://b/p", "SERVER_TIME_ZONE": "UTC", "KINESIS_AGGREGATION": "true",
 	"DECIMAL_HANDLING_MODE": "double", "TIME_PRECISION_MODE": "connect", "BINARY_HANDLING_MODE": "hex", "INTERVAL_HANDLING_MODE": "numeric",
 	"HSTORE_HANDLING_MODE": "map", "MONEY_FRACTION_DIGITS": "3", "BIGINT_UNSIGNED_HANDLING_MODE": "precise",
 	"UNAVAILABLE_VALUE_MODE": "placeholder", "UNAVAILABLE_VALUE_PLACEHOLDER": "hex:ff", "SCHEMAS_ENABLE": "true", "KEY_SCHEMAS_ENABLE": "true",

@@ -28,6 +28,8 @@ type Settings struct {
 	State    Location `desc:"where the lease and the checkpoint live (default a local folder)"`
 	Overflow Location `desc:"where events that are too large for the stream go"`
 
+	KinesisAggregation bool `default:"false" desc:"send a row's waiting changes as one record in the Kinesis Producer Library's format"`
+
 	Budget    time.Duration `default:"50s" desc:"longest run"`
 	MaxBudget time.Duration `default:"10m" desc:"longest run when one transaction does not fit in the budget"`
 	Linger    bool          `default:"false" desc:"keep polling until the budget ends"`

@@ -142,3 +142,22 @@ func TestPubSubKeepsWhatIsNotAppliedYet(t *testing.T) {
 	testbed.Must(t, client.SubscriptionAdminClient.DeleteSubscription(t.Context(), &pubsubpb.DeleteSubscriptionRequest{Subscription: m.query(subscription)}))
 	p.Fails(1, "apply", "may be missing")
 }
+
+func TestAggregatesAreApplied(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := harness.OnPostgres(t, "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0)", "WAREHOUSE="+m.url)
+	p.OnAWS(testbed.AWSOptions{}).Ready()
+	// It changes what consumers must read, and nothing that they hold.
+	p.Set("KINESIS_AGGREGATION=true").Fails(2, "poll", "KINESIS_AGGREGATION")
+	p.Must("setup")
+	db.Exec(t, "DO $$ BEGIN FOR i IN 1..300 LOOP UPDATE t SET n = i; END LOOP; END $$; DELETE FROM t WHERE id = 2")
+	if events, records := p.Drain().Events, len(p.Records()); events > 602 || records > 100 {
+		t.Errorf("%d events took %d records", events, records)
+	}
+	step(p)
+	m.expect("SELECT id, n FROM t", "1 300")
+	if updates := strings.Count(p.Must("tail").Stdout, `"op":"u"`); updates != 600 {
+		t.Errorf("tail shows %d of 600 updates", updates)
+	}
+}

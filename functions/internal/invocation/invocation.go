@@ -65,6 +65,9 @@ func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, er
 		return result, err
 	}
 	defer func() { err = errors.Join(err, p.Stream.Close()) }()
+	if stream, ok := p.Stream.(poller.Aggregator); ok && in.Settings.KinesisAggregation {
+		stream.Aggregate()
+	}
 	if p.Store, err = in.openStore(ctx); err != nil {
 		return result, err
 	}

@@ -43,6 +43,9 @@ type shard struct {
 	name     string
 	iterator *string
 	sequence string
+	// begun is the sequence number of an aggregate after that, of which only so many parts are visited.
+	begun   string
+	visited int
 	// readUntil is a time before which no unread record arrived. Kinesis does not say that
 	// a record has expired, so this is what tells. It is zero before the first read.
 	readUntil time.Time
@@ -56,7 +59,11 @@ func (s *shard) cursor() string {
 	if s.ended {
 		return shardEnd
 	}
-	return fmt.Sprint(cmp.Or(s.sequence, noSequence), " ", s.readUntil.UnixMilli())
+	cursor := fmt.Sprint(cmp.Or(s.sequence, noSequence), " ", s.readUntil.UnixMilli())
+	if s.begun != "" {
+		cursor += fmt.Sprintf(" %s %d", s.begun, s.visited)
+	}
+	return cursor
 }
 
 func (s *shard) resume(cursor string) {
@@ -64,7 +71,7 @@ func (s *shard) resume(cursor string) {
 	if s.ended = cursor == shardEnd; s.ended {
 		return
 	}
-	if _, err := fmt.Sscan(cursor, &s.sequence, &millis); err == nil {
+	if n, _ := fmt.Sscan(cursor, &s.sequence, &millis, &s.begun, &s.visited); n >= 2 {
 		s.sequence, s.readUntil = strings.TrimPrefix(s.sequence, noSequence), time.UnixMilli(millis)
 		s.watched = true
 	}
@@ -189,14 +196,9 @@ func (r *reader) read(ctx context.Context, s *shard) error {
 	}
 	recent := true
 	for _, record := range page.Records {
-		message := feed.Message{Record: events.Record{Topic: r.topic, Key: messageKey(aws.ToString(record.PartitionKey))}, Shard: s.name, Offset: aws.ToString(record.SequenceNumber)}
-		if len(record.Data) > 0 {
-			message.Value = record.Data
-		}
-		if err := r.Visit(&message); err != nil {
+		if err := r.visit(s, &record); err != nil {
 			return err
 		}
-		s.sequence, s.readUntil = message.Offset, aws.ToTime(record.ApproximateArrivalTimestamp)
 		recent = s.readUntil.After(r.start)
 	}
 	s.iterator, s.ended = page.NextShardIterator, page.NextShardIterator == nil
@@ -205,6 +207,29 @@ func (r *reader) read(ctx context.Context, s *shard) error {
 	if s.caughtUp = (atTip && recent || s.readUntil.After(r.start.Add(clockMargin))) && !s.closed(); len(page.Records) == 0 && (atTip || s.ended) {
 		s.readUntil = began
 	}
+	return nil
+}
+
+// visit shows a record's messages, and moves the cursor past each.
+func (r *reader) visit(s *shard, record *types.Record) error {
+	sequence, parts := aws.ToString(record.SequenceNumber), unpack(aws.ToString(record.PartitionKey), record.Data)
+	for i, p := range parts {
+		if sequence == s.begun && i < s.visited {
+			continue
+		}
+		message := feed.Message{Record: events.Record{Topic: r.topic, Key: messageKey(p.key)}, Shard: s.name, Offset: sequence}
+		if len(parts) > 1 {
+			message.Offset = fmt.Sprintf("%s.%03d", sequence, i)
+		}
+		if len(p.data) > 0 {
+			message.Value = p.data
+		}
+		if err := r.Visit(&message); err != nil {
+			return err
+		}
+		s.begun, s.visited, s.readUntil = sequence, i+1, aws.ToTime(record.ApproximateArrivalTimestamp)
+	}
+	s.sequence, s.begun = sequence, ""
 	return nil
 }
 

@@ -2,10 +2,10 @@
 package kinesis
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -40,6 +40,7 @@ type Stream struct {
 	client    *kinesis.Client
 	describer *kinesis.Client
 	described lookup.Cache[poller.Destination]
+	runBytes  int // zero without aggregation
 }
 
 // New returns the stream of this name, in which {topic} stands for a message's topic.
@@ -51,6 +52,9 @@ func New(cfg aws.Config, stream string) *Stream {
 		describer: kinesis.NewFromConfig(awscall.WithTimeout(cfg, describeTimeout)),
 	}
 }
+
+// Aggregate implements poller.Aggregator.
+func (s *Stream) Aggregate() { s.runBytes = aggregateBytes }
 
 // Destination checks that the topic's stream exists and places records by their keys.
 func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destination, error) {
@@ -88,19 +92,19 @@ func (s *Stream) describe(ctx context.Context, name string) (poller.Destination,
 		Name:             name,
 		Size:             recordSize,
 		MaxMessageBytes:  int(max(aws.ToInt32(summary.MaxRecordSizeInKiB), defaultRecordKiB)) << 10,
-		MaxBatchBytes:    requestBytes,
+		MaxBatchBytes:    requestBytes - requestRecords*partFraming,
+		MaxRunBytes:      s.runBytes,
 		MaxBatchMessages: requestRecords,
 	}, nil
 }
 
 // Send makes one PutRecords request.
 func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
-	records := make([]types.PutRecordsRequestEntry, len(batch.Messages))
-	for i, m := range batch.Messages {
-		records[i] = types.PutRecordsRequestEntry{Data: m.Value, PartitionKey: aws.String(partitionKey(m))}
-		if m.Value == nil {
-			records[i].Data = []byte{}
-		}
+	runs := s.runs(batch.Messages)
+	records := make([]types.PutRecordsRequestEntry, len(runs))
+	for i, run := range runs {
+		key := partitionKey(run[0])
+		records[i] = types.PutRecordsRequestEntry{Data: pack(key, run), PartitionKey: &key}
 	}
 	reply, err := s.client.PutRecords(ctx, &kinesis.PutRecordsInput{StreamName: &batch.Destination, Records: records},
 		// Only the Publisher knows whether this run may still publish.
@@ -116,22 +120,42 @@ func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
 	if len(reply.Records) != len(records) {
 		return poller.Temporary(fmt.Errorf("the %s answered for %d records of %d", s.resource(batch.Destination), len(reply.Records), len(records)))
 	}
-	return s.refusals(batch.Destination, reply.Records)
+	return s.refusals(batch.Destination, runs, reply.Records)
+}
+
+// runs divides a batch into the messages of each record.
+func (s *Stream) runs(messages []*poller.Message) [][]*poller.Message {
+	runs := make([][]*poller.Message, 0, len(messages))
+	for len(messages) > 0 {
+		n := 1
+		for s.runBytes > 0 && n < len(messages) && bytes.Equal(keyText(messages[0]), keyText(messages[n])) {
+			n++
+		}
+		runs, messages = append(runs, messages[:n]), messages[n:]
+	}
+	return runs
 }
 
 // refusals counts a record as written only if it has a sequence number. The errors that
 // Kinesis documents for a single record are all temporary.
-func (s *Stream) refusals(name string, results []types.PutRecordsResultEntry) error {
+func (s *Stream) refusals(name string, runs [][]*poller.Message, results []types.PutRecordsResultEntry) error {
 	var failed []int
+	var shown types.PutRecordsResultEntry
+	first := 0
 	for i, result := range results {
 		if aws.ToString(result.ErrorCode) != "" || aws.ToString(result.SequenceNumber) == "" {
-			failed = append(failed, i)
+			if aws.ToString(shown.ErrorCode) != overLimit {
+				shown = result
+			}
+			for n := range runs[i] {
+				failed = append(failed, first+n)
+			}
 		}
+		first += len(runs[i])
 	}
 	if failed == nil {
 		return nil
 	}
-	shown := results[failed[max(0, slices.IndexFunc(failed, func(i int) bool { return aws.ToString(results[i].ErrorCode) == overLimit }))]]
 	cause := fmt.Errorf("the %s answered %s: %s", s.resource(name), aws.ToString(shown.ErrorCode), aws.ToString(shown.ErrorMessage))
 	if aws.ToString(shown.ErrorCode) == overLimit {
 		return &poller.PartialError{Failed: failed, Err: throttled(cause)}

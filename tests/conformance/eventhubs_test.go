@@ -19,7 +19,7 @@ import (
 func TestEventHubs(t *testing.T) {
 	t.Parallel()
 	conformance.RunStream(t, func(t *testing.T) conformance.StreamHarness {
-		namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "changes", Partitions: 4})
+		namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "changes", Partitions: 4}).WithUnits(40)
 		return conformance.WithAtomicBatches(conformance.StreamHarness{
 			Stream: openHub(t, namespace, "changes"),
 			Arrived: func() (records []events.Record) {
@@ -72,7 +72,7 @@ func hubRows(topic string, count, keyPadding int) (messages []*poller.Message) {
 
 func TestEventHubsKeepsARowInOnePartitionAcrossRuns(t *testing.T) {
 	t.Parallel()
-	namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "cdc-a", Partitions: 32}, testbed.Hub{Name: "cdc-b", Partitions: 1})
+	namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "cdc-a", Partitions: 32}, testbed.Hub{Name: "cdc-b", Partitions: 1}).WithUnits(40)
 	for range 2 {
 		publishToHub(t, openHub(t, namespace, "cdc-{topic}"), append(hubRows("a", 1000, 0), hubRows("b", 3, 0)...)...)
 	}
@@ -93,7 +93,7 @@ func TestEventHubsKeepsARowInOnePartitionAcrossRuns(t *testing.T) {
 func TestEventHubsFillsBatchesUpToTheLinksLimit(t *testing.T) {
 	t.Parallel()
 	const limit = 256 << 10
-	namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "basic", Partitions: 1, MaxBytes: limit})
+	namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "basic", Partitions: 1, MaxBytes: limit}).WithUnits(40)
 	stream := openHub(t, namespace, "basic")
 	destination, err := stream.Destination(t.Context(), "a")
 	if err != nil || destination.MaxMessageBytes != limit || destination.Lanes != 1 {
@@ -113,7 +113,6 @@ func TestEventHubsFillsBatchesUpToTheLinksLimit(t *testing.T) {
 func TestEventHubsSlowsToItsThroughputUnits(t *testing.T) {
 	t.Parallel()
 	namespace := testbed.NewEventHubs(t, testbed.Hub{Name: "changes", Partitions: 4})
-	namespace.SetFaults(testbed.EventHubsFaults{ThroughputUnits: 1})
 	publishToHub(t, openHub(t, namespace, "changes"), hubRows("a", 2000, 0)...)
 	if accepted := len(namespace.Accepted("changes")); accepted != 2000 || namespace.Throttled() == 0 {
 		t.Errorf("%d of 2000 events arrived, through %d refusals", accepted, namespace.Throttled())

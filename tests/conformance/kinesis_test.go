@@ -24,7 +24,7 @@ import (
 func TestKinesis(t *testing.T) {
 	t.Parallel()
 	conformance.RunStream(t, func(t *testing.T) conformance.StreamHarness {
-		cloud := newKinesis(t, true, testbed.KinesisStream{Name: "events", Shards: 4})
+		cloud := newKinesis(t, true, testbed.KinesisStream{Name: "events", Shards: 40})
 		harness := conformance.StreamHarness{
 			Stream: kinesis.New(cloud.Config(), "events"),
 			Arrived: func() (records []events.Record) {

@@ -28,7 +28,7 @@ func (p *Pipeline) OnAzure() *Azure {
 	p.T.Helper()
 	a := &Azure{
 		p: p, Storage: testbed.NewAzureStorage(p.T),
-		EventHubs: testbed.NewEventHubs(p.T, testbed.Hub{Name: p.Name, Partitions: 4}), AzureHost: testbed.NewAzureHost(p.T),
+		EventHubs: testbed.NewEventHubs(p.T, testbed.Hub{Name: p.Name, Partitions: 4}).WithUnits(20), AzureHost: testbed.NewAzureHost(p.T),
 	}
 	var err error
 	p.Store, err = aztable.New(azureconfig.Config{Storage: a.Storage.ConnectionString}, testbed.AzureAccount, a.Storage.Table)

@@ -60,7 +60,11 @@ func OnPostgres(t testing.TB, schema string, settings ...string) (*Pipeline, *te
 func (p *Pipeline) OnAWS(options testbed.AWSOptions) *Pipeline {
 	p.T.Helper()
 	p.AWS = testbed.NewAWS(p.T, options)
-	testbed.Must(p.T, p.AWS.Kinesis.CreateStream(p.T.Context(), testbed.KinesisStream{Name: p.Name, Shards: 2}))
+	stream := testbed.KinesisStream{Name: p.Name, Shards: 20}
+	if options.Kinesalite {
+		stream.Shards = 2 // There, each is read on its own.
+	}
+	testbed.Must(p.T, p.AWS.Kinesis.CreateStream(p.T.Context(), stream))
 	testbed.Must(p.T, p.AWS.DynamoDB.CreateTable(p.T.Context(), p.Name))
 	p.Store, p.records = dynamodb.New(p.AWS.Config(), p.Name), p.kinesisRecords
 	p.variables = append(p.variables, p.AWS.Variables()...)

@@ -53,11 +53,11 @@ type EventHubsFaults struct {
 	Throttle func() bool
 	// LoseReply is asked after a batch is stored, and closes the connection if it returns true.
 	LoseReply func() bool
-	// ThroughputUnits each admit 1 MB or 1,000 events a second. Zero is no limit.
+	// ThroughputUnits, unless it is zero, stands in for the namespace's own.
 	ThroughputUnits int
 	// Latency delays the answer to each batch.
 	Latency time.Duration
-	// Discard accepts batches without reading or keeping them.
+	// Discard accepts batches at any rate, without reading or keeping them.
 	Discard bool
 }
 
@@ -70,6 +70,7 @@ type EventHubs struct {
 	faults      EventHubsFaults
 	hubs        map[string]*hubLog
 	connections map[net.Conn]bool
+	units       int
 	quota       Quota
 	busyUntil   time.Time
 	throttled   int
@@ -82,13 +83,13 @@ type hubLog struct {
 	partitions map[int][]*amqp.Message
 }
 
-// StartEventHubs starts a namespace with these hubs.
+// StartEventHubs starts a namespace with these hubs, and one throughput unit.
 func StartEventHubs(hubs ...Hub) (*EventHubs, error) {
 	listener, err := net.Listen("tcp", address(0))
 	if err != nil {
 		return nil, err
 	}
-	e := &EventHubs{listener: listener, hubs: map[string]*hubLog{}, connections: map[net.Conn]bool{}}
+	e := &EventHubs{listener: listener, units: 1, hubs: map[string]*hubLog{}, connections: map[net.Conn]bool{}}
 	for _, hub := range hubs {
 		e.SetHub(hub)
 	}
@@ -131,6 +132,14 @@ func (e *EventHubs) SetHub(hub Hub) {
 	}
 	hub.MaxBytes = cmp.Or(hub.MaxBytes, 1<<20)
 	e.hubs[hub.Name].Hub = hub
+}
+
+// WithUnits sets its throughput units, which each admit what a Quota does.
+func (e *EventHubs) WithUnits(units int) *EventHubs {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.units = units
+	return e
 }
 
 // SetFaults replaces the faults. Their functions are called one at a time.
@@ -235,15 +244,19 @@ func (e *EventHubs) store(hub string, partition int, batch []byte) (refusal amqp
 // admit lets a batch in unless the namespace's units are spent. It then refuses all for the time that it asks to be left alone.
 func (e *EventHubs) admit(count, bytes int) bool {
 	switch {
-	case e.faults.ThroughputUnits == 0:
-		return true
 	case time.Now().Before(e.busyUntil):
-	case e.quota.Admit(float64(e.faults.ThroughputUnits), count, bytes):
+	case e.quota.Admit(float64(cmp.Or(e.faults.ThroughputUnits, e.units)), count, bytes):
 		return true
 	default:
 		e.busyUntil = time.Now().Add(busyWait)
 	}
 	return false
+}
+
+func (e *EventHubs) spent() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return time.Now().Before(e.busyUntil)
 }
 
 // unpackBatch reads the message whose data sections are each a message.

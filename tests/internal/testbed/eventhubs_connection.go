@@ -169,7 +169,7 @@ func (c *hubConnection) receive(link *hubLink) (stayOpen bool) {
 	refusal, loseReply := c.namespace.store(link.hub, link.partition, message)
 	if refusal != "" {
 		description := "refused"
-		if refusal == serverBusy && c.namespace.currentFaults().ThroughputUnits > 0 {
+		if refusal == serverBusy && c.namespace.spent() {
 			description = fmt.Sprintf("The entity is being throttled. Please wait %.0f seconds and try again.", busyWait.Seconds())
 		}
 		outcome = amqpList(amqpRejected, amqpList(amqpError, amqpSymbol(string(refusal)), amqpString(description)))

@@ -17,7 +17,7 @@ const throttled = "ProvisionedThroughputExceededException"
 
 // KinesisFaults are what goes wrong in front of the streams. All but Down and Error concern PutRecords alone.
 type KinesisFaults struct {
-	// Shards each admit what a Quota does, and refuse the rest. Zero is no limit. BySecond is that of the Quota.
+	// Shards, unless it is zero, stands in for each stream's own number, as after a reshard. BySecond is that of their Quota.
 	Shards   int
 	BySecond bool
 	// Shuffle writes each request's records in a random order, as Kinesis may.
@@ -51,8 +51,10 @@ type KinesisRecord struct {
 // KinesisStream describes a stream.
 type KinesisStream struct {
 	Name string
-	// Shards is 1 by default, and counts only on kinesalite.
+	// Shards each admit what a Quota does, and refuse the rest. It is 1 by default. Without kinesalite, they are read as one.
 	Shards int
+	// Unlimited admits any rate.
+	Unlimited bool
 	// MaxRecordKiB is 1024 by default. Kinesalite takes no more than that.
 	MaxRecordKiB int
 	// Strategy is its RecordDistributionStrategy, USER_PARTITION_KEY by default.
@@ -80,11 +82,11 @@ type kinesisStream struct {
 
 // admit finds a record's shard as Kinesis does, and charges it.
 func (s *kinesisStream) admit(record KinesisRecord, faults KinesisFaults) bool {
-	if faults.Shards == 0 {
+	if s.Unlimited {
 		return true
 	}
 	hash := md5.Sum([]byte(record.PartitionKey))
-	shard := int(binary.BigEndian.Uint16(hash[:])) * faults.Shards >> 16
+	shard := int(binary.BigEndian.Uint16(hash[:])) * cmp.Or(faults.Shards, s.Shards) >> 16
 	if s.quotas[shard] == nil {
 		s.quotas[shard] = &Quota{BySecond: faults.BySecond}
 	}

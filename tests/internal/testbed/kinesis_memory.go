@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,7 +54,7 @@ func (s *kinesisStream) summary(fields map[string]any) reply {
 func (k *Kinesis) serveFromMemory(operation string, stream *kinesisStream, input kinesisInput) reply {
 	switch operation {
 	case "DescribeStreamSummary":
-		return stream.summary(map[string]any{"StreamName": stream.Name, "StreamStatus": "ACTIVE", "OpenShardCount": 1})
+		return stream.summary(map[string]any{"StreamName": stream.Name, "StreamStatus": "ACTIVE", "OpenShardCount": cmp.Or(k.faults.Shards, stream.Shards)})
 	case "ListStreams":
 		names := slices.DeleteFunc(slices.Sorted(maps.Keys(k.streams)), func(name string) bool { return name <= input.ExclusiveStartStreamName })
 		return success(map[string]any{"StreamNames": names[:min(len(names), pageStreams)], "HasMoreStreams": len(names) > pageStreams})

@@ -9,7 +9,7 @@ import (
 
 // Sink takes encoded events. A *Publisher is one.
 type Sink interface {
-	// Publish keeps nothing of the message. It returns a *TooLargeError for one that the stream would refuse.
+	// Publish keeps nothing of the message but a Value that is Given. It returns a *TooLargeError for one that the stream would refuse.
 	Publish(ctx context.Context, message *Message) error
 	// Flush waits until every message has arrived.
 	Flush(ctx context.Context) error

@@ -2,6 +2,7 @@ package poller
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
@@ -23,11 +24,17 @@ const (
 	waryAnswers = 3
 
 	longestRefusalPause = 500 * time.Millisecond
-	meterStep           = 100 * time.Millisecond
+	longDelay           = 2 * time.Second
+	// wholePenalty stands for the batch that is lost where a stream refuses no single messages.
+	wholePenalty = 150 * time.Millisecond
+	meterStep    = 100 * time.Millisecond
 )
 
 // Allowance is what a pipeline has learned of its stream's limit.
 type Allowance = state.Allowance
+
+// CombineAllowances undoes Allowance.Divide, with what each sender has learned since.
+func CombineAllowances(shares []Allowance) Allowance { return state.Combine(shares) }
 
 // pacer finds a stream's limit as TCP finds a link's. It sets none until the stream throttles. Then it sends a little less
 // than was accepted, and raises that slowly near the last refusal and quickly away from it.
@@ -43,13 +50,28 @@ type pacer struct {
 	wary     int
 	idleCut  bool
 	accepted meter
+	// units is what the stream states of its limit, or zero.
+	units int
+}
+
+// stated is the part of the stream's stated limit that is this pacer's, while it has no rate.
+func (p *pacer) stated() float64 { return cmp.Or(p.Ceiling, state.UnitRate) * float64(max(p.units, 1)) }
+
+// batchCost is the most that a request may cost, or zero.
+func (p *pacer) batchCost() int {
+	if p.Shut {
+		return 1
+	}
+	return int(p.Rate * burst.Seconds())
 }
 
 // window is how much may be unacknowledged. What is accepted beyond a refusal is sent again if the run ends there, so it is kept small.
-// With no rate yet, it doubles with every round trip.
+// With no rate yet, it doubles with every round trip, and starts small where a stated limit is reached.
 func (p *pacer) window(now time.Time, left, roundTrip time.Duration) int {
-	if p.Rate == 0 {
-		return int(cmp.Or(p.Ceiling, state.UnitRate)) + p.accepted.lastSecond(now)
+	if stated, accepted := int(p.stated()), p.accepted.lastSecond(now); p.Rate == 0 && p.units == 0 {
+		return stated + accepted
+	} else if p.Rate == 0 {
+		return stated/4 + max(stated*3/4-accepted, accepted-stated, 0)
 	}
 	// Half of the time that is left is kept for sending again what is refused.
 	return int(p.Rate * min(2*(burst+roundTrip), (left-max(0, p.resume.Sub(now)))/2).Seconds())
@@ -78,33 +100,53 @@ func (p *pacer) growth() float64 {
 	level := p.Rate / p.Ceiling
 	// Where a refusal stops everything for seconds, it must come far more seldom.
 	caution := 1 + 8*p.Penalty.Seconds()
-	return min(fastestGrowth, (creep+climb*max(0, level-1))/caution+climb*max(0, cut-level))
+	return min(fastestGrowth, (creep+climb*max(0, level-1))/caution+climb*max(0, level-1.1)*(1-1/caution)/8+climb*max(0, cut-level))
 }
 
 func (p *pacer) accept(now time.Time, cost int) {
 	p.wary = max(0, p.wary-1)
 	if p.accepted.add(now, cost); cost > 0 {
-		p.refusedSince, p.idleCut = time.Time{}, false
+		p.refusedSince, p.idleCut, p.Shut = time.Time{}, false, false
 	}
 }
 
 // refuse lowers the rate, unless the request was under way at the last cut, or the stream has taken nothing since.
 // Nor does a lone refusal of a whole request that asks for no wait: a service has those at any rate, and they would wear it down to nothing.
-func (p *pacer) refuse(began, now time.Time, wait time.Duration, partial bool) {
-	news := began.After(p.lastCut) && !p.idleCut && (partial || p.wary > 0 || wait > 0)
-	p.wary = waryAnswers
+func (p *pacer) refuse(began, now time.Time, refusal throttledError, partial, tookSome bool) {
+	wait := refusal.wait
+	expected := p.wary > 0 || p.units > 0 && p.Rate > max(p.Ceiling, float64(p.units)*state.UnitRate)
+	news := began.After(p.lastCut) && !p.idleCut && (partial || expected || wait > 0)
+	// Of several units, one may be spent for the rest of a second while the others have room.
+	lasting := !p.refusedSince.IsZero() && (p.units <= 1 || now.Sub(p.refusedSince) > time.Second)
+	p.wary, p.Shut = waryAnswers, !tookSome && wait == 0 && (p.Shut || lasting)
 	p.refusedSince = cmp.Or(p.refusedSince, now)
 	p.resume = later(p.resume, now.Add(max(wait, burst, min(now.Sub(p.refusedSince), longestRefusalPause))))
-	p.next, p.Penalty = later(p.next, p.resume), wait
+	if p.next, p.Penalty = later(p.next, p.resume), wait; !partial {
+		p.Penalty = max(wait, wholePenalty)
+	}
 	if !news {
 		return
 	}
 	// A worker may have only a part of a unit.
 	taken, slowest := float64(p.accepted.lastSecond(now)), min(slowestShare*state.UnitRate, cmp.Or(p.Rate, slowestShare*p.Ceiling, state.UnitRate))
-	if p.Rate == 0 {
-		p.Ceiling = max(taken, cmp.Or(p.Ceiling, state.UnitRate))
-	} else {
-		taken = p.limit(now, taken)
+	switch least := cmp.Or(p.Ceiling, state.UnitRate); {
+	case p.Rate == 0 && p.units > 0:
+		taken = min(taken, p.stated())
+		p.Ceiling = max(taken, least)
+	case p.Rate == 0 && wait > 0:
+		// Its limit is whole units, and the last request that it took went beyond that. A second refusal would cost another wait.
+		taken = least * max(1, math.Floor(taken/least+0.3))
+		p.Ceiling = taken
+	case p.Rate == 0:
+		p.Ceiling = max(taken, least)
+	case refusal.delayed:
+		// The waits keep to the limit. The rate only keeps them short, and must stay above it.
+		if taken = min(p.Rate, p.Ceiling) / cut; wait > longDelay {
+			taken /= 2
+		}
+		p.Ceiling = taken * cut
+	default:
+		taken = p.limit(now, taken, wait)
 		p.Ceiling = taken
 	}
 	p.Rate, p.lastCut, p.idleCut = max(cut*taken, slowest), now, true
@@ -112,8 +154,11 @@ func (p *pacer) refuse(began, now time.Time, wait time.Duration, partial bool) {
 }
 
 // limit estimates the stream's, from what it has taken in the second before a refusal.
-func (p *pacer) limit(now time.Time, taken float64) float64 {
+func (p *pacer) limit(now time.Time, taken float64, wait time.Duration) float64 {
 	switch {
+	case wait > 0 && (p.Rate < cut*p.Ceiling*1.01 || p.Rate > p.Ceiling*1.2):
+		// The ceiling is wrong, and small steps would cost a wait each. So it goes to the whole units below.
+		return cmp.Or(math.Floor(p.Rate/state.UnitRate)*state.UnitRate, p.Rate*0.9)
 	case now.Sub(p.busySince) < time.Second: // It was not offered enough to tell.
 		taken = min(p.Rate, (p.Rate+2*p.Ceiling)/3)
 	case now.Sub(p.lastCut) < time.Second: // The pause has lowered it.
@@ -172,7 +217,7 @@ func (p *Publisher) SetAllowance(a Allowance) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	resume := time.Now().Add(a.Pause)
-	p.pacer = pacer{Allowance: a, resume: resume, next: resume, busySince: resume}
+	p.pacer = pacer{Allowance: a, units: p.pacer.units, idleCut: a.Shut, resume: resume, next: resume, busySince: resume}
 }
 
 // Fitting returns how many messages fit in a time under the user's caps and the stream's allowance, or most if that is less.

@@ -96,6 +96,7 @@ type route struct {
 // block holds consecutive messages in one allocation, which is reused once all are acknowledged.
 type block struct {
 	text          []byte
+	given         int // the size of a value that it holds outside text
 	entries       []entry
 	oldest        int    // the first entry that is not acknowledged
 	end           string // the position that holds once all are
@@ -108,7 +109,7 @@ var spareBlocks = sync.Pool{New: func() any { return &block{text: make([]byte, 0
 type entry struct {
 	Message
 	queue        *queue
-	size         int
+	size, weight int // towards the limits of a request, and of the rate
 	lane         int
 	row          uint64
 	sequence     uint64
@@ -121,9 +122,9 @@ type entry struct {
 // cost is what it takes of the stream's allowance. A run is one record, so only its first message has a least cost.
 func (e *entry) cost() int {
 	if e.behind {
-		return e.size
+		return e.weight
 	}
-	return max(e.size, leastCost)
+	return max(e.weight, leastCost)
 }
 
 // NewPublisher returns a Publisher that calls admit before every request, and fails
@@ -155,18 +156,28 @@ func (p *Publisher) Publish(ctx context.Context, message *Message) (err error) {
 	if to.MaxMessageBytes > 0 && size > to.MaxMessageBytes {
 		return &TooLargeError{Bytes: size, Limit: to.MaxMessageBytes}
 	}
+	given := 0
+	if message.Given && need > blockBytes {
+		given = len(message.Value)
+	}
 	if p.filling == nil || !p.filling.fits(need) {
 		p.Submit()
-		if p.filling, err = p.reserve(ctx, need); err != nil {
+		if p.filling, err = p.reserve(ctx, need, given); err != nil {
 			return err
 		}
 	}
 	b := p.filling
 	b.entries = append(b.entries, entry{})
 	e := &b.entries[len(b.entries)-1] // It is filled in place, which spares a copy of it.
-	e.queue, e.size, e.Headers = to.queue, size, slices.Clone(message.Headers)
+	e.queue, e.size, e.weight, e.Headers = to.queue, size, size, slices.Clone(message.Headers)
+	if to.RateSize != nil && size > leastCost {
+		e.weight = to.RateSize(message)
+	}
 	e.Topic, e.Op, e.Table, e.Committed = message.Topic, message.Op, message.Table, message.Committed
-	e.Key, e.JSONKey, e.Value, e.Position = b.keep(message.Key), b.keep(message.JSONKey), b.keep(message.Value), b.keep(message.Position)
+	e.Key, e.JSONKey, e.Value, e.Position = b.keep(message.Key), b.keep(message.JSONKey), message.Value, b.keep(message.Position)
+	if given == 0 {
+		e.Value = b.keep(message.Value)
+	}
 	to.place(e)
 	p.count++
 	return nil
@@ -235,6 +246,7 @@ func (p *Publisher) route(ctx context.Context, topic string) (*route, error) {
 	if p.queues[destination.Name] == nil {
 		p.queues[destination.Name] = newQueue(p.limiter.narrow(destination))
 	}
+	p.pacer.units = max(p.pacer.units, destination.Units)
 	if destination.Lanes != 1 {
 		p.bufferBytes, p.maxInFlight = parallelBufferBytes, max(p.maxInFlight, min(destination.Lanes, mostInFlight))
 	}
@@ -244,7 +256,7 @@ func (p *Publisher) route(ctx context.Context, topic string) (*route, error) {
 
 // reserve waits for room in the buffer. A message larger than the buffer waits for an empty one.
 // Ahead of a stream that throttles, the source is read only a block further than is queued.
-func (p *Publisher) reserve(ctx context.Context, need int) (*block, error) {
+func (p *Publisher) reserve(ctx context.Context, need, given int) (*block, error) {
 	need = max(need, blockBytes)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -256,7 +268,7 @@ func (p *Publisher) reserve(ctx context.Context, need int) (*block, error) {
 	if p.buffered += need; need == blockBytes {
 		return spareBlocks.Get().(*block), nil
 	}
-	return &block{text: make([]byte, 0, need)}, nil
+	return &block{text: make([]byte, 0, need-given), given: given}, nil
 }
 
 // Submit hands the block being filled, and the watermark, to the senders.
@@ -297,8 +309,8 @@ func (p *Publisher) retire() {
 		}
 		p.progress.Position = max(p.progress.Position, b.end)
 		p.blocks = slices.Delete(p.blocks, 0, 1)
-		p.buffered -= cap(b.text)
-		if cap(b.text) == blockBytes {
+		p.buffered -= cap(b.text) + b.given
+		if cap(b.text)+b.given == blockBytes {
 			clear(b.entries)
 			*b = block{text: b.text[:0], entries: b.entries[:0]}
 			spareBlocks.Put(b)

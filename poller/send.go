@@ -32,7 +32,7 @@ func LookUp(ctx context.Context, stream Stream, topic string) (Destination, erro
 
 // dispatch starts as many requests as may run, oldest messages first. The caller holds the lock.
 func (p *Publisher) dispatch() {
-	for p.inFlight < p.maxInFlight && p.awaitingTurn == 0 && !p.stopped && p.failure == nil {
+	for p.inFlight < p.maxInFlight && p.awaitingTurn == 0 && (p.inFlight == 0 || !p.pacer.Shut) && !p.stopped && p.failure == nil {
 		var oldest *entry
 		for _, q := range p.queues {
 			// Half of the requests are kept for full batches, which a busy run soon has.
@@ -48,7 +48,7 @@ func (p *Publisher) dispatch() {
 		}
 		p.inFlight++
 		r := spareRequests.Get().(*request)
-		r.queue, r.lane, r.placed, r.entries = oldest.queue, oldest.lane, false, oldest.queue.take(oldest, r.entries[:0], int(p.pacer.Rate*burst.Seconds()))
+		r.queue, r.lane, r.placed, r.entries = oldest.queue, oldest.lane, false, oldest.queue.take(oldest, r.entries[:0], p.pacer.batchCost())
 		p.bookTurn(r, r.entries)
 		go p.deliver(r)
 	}
@@ -142,7 +142,8 @@ func silence(err error) error {
 func (p *Publisher) putBack(r *request, refused []*entry, err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if since := p.pacer.refusedSince; !since.IsZero() && time.Since(since) > SilenceTimeout {
+	// A quota may be spent for the rest of a minute. A run that has got somewhere waits, and leaves failing to the next.
+	if since := p.pacer.refusedSince; p.progress.Messages == 0 && !since.IsZero() && time.Since(since) > SilenceTimeout {
 		return silence(err)
 	}
 	r.putBack(r.lane, refused)
@@ -207,7 +208,7 @@ func (p *Publisher) settle(q *queue, sent []*entry, began time.Time, err error) 
 		p.outstanding, p.progress.Cost = p.outstanding-accepted, p.progress.Cost+int64(accepted)
 		p.pacer.accept(now, accepted)
 		if throttled, ok := errors.AsType[throttledError](err); ok {
-			p.pacer.refuse(began, now, throttled.wait, failed != nil)
+			p.pacer.refuse(began, now, throttled, failed != nil, accepted > 0)
 		}
 		p.retire()
 		p.ungate()

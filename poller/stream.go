@@ -17,6 +17,8 @@ type Message struct {
 	// Value is JSON on one line, or nil for a tombstone.
 	Value   []byte
 	Headers []Header
+	// Given says that nobody will change Value, so that a Publisher need not copy it.
+	Given bool
 	// Op is the envelope's operation, or zero for a message that is no row change.
 	Op byte
 	// Position never falls from one message of a run to the next.
@@ -77,6 +79,10 @@ type Destination struct {
 	// MaxBatchBytes is exceeded only by a batch of one message.
 	MaxBatchBytes    int
 	MaxBatchMessages int
+	// Units is the most that the service admits, in shards or the like that take 1,000 messages or 1 MB a second, or zero if it does not tell.
+	Units int
+	// RateSize is what a message counts towards that rate, if that is less than its Size. It may be nil.
+	RateSize func(*Message) int
 	// MaxRunBytes is for a destination without lanes. Up to this size, a batch may hold a run of one row's messages,
 	// next to each other and in order. The stream must store a run in that order, and whole or not at all.
 	MaxRunBytes int
@@ -139,15 +145,22 @@ func IsTemporary(err error) bool {
 type throttledError struct {
 	error
 	wait time.Duration
+	// delayed says that the service measures over a long time, and takes all that comes once the wait is over.
+	delayed bool
 }
 
 func (e throttledError) Unwrap() error { return e.error }
 
 // Throttled marks an error of a Stream as a refusal for going too fast. It is temporary, and promises that
 // what was refused is not stored. wait is how long the service asks to be left alone, or zero.
-func Throttled(err error, wait time.Duration) error { return Temporary(throttledError{err, wait}) }
+func Throttled(err error, wait time.Duration) error {
+	return Temporary(throttledError{err, wait, false})
+}
 
-// IsThrottled reports whether err was marked by Throttled.
+// Delayed is Throttled for a service that refuses nothing, but has a client that went too fast wait for as long as makes up for that.
+func Delayed(err error, wait time.Duration) error { return Temporary(throttledError{err, wait, true}) }
+
+// IsThrottled reports whether err was marked by Throttled or Delayed.
 func IsThrottled(err error) bool {
 	return errors.As(err, new(throttledError))
 }

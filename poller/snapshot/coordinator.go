@@ -51,6 +51,8 @@ type Coordinator struct {
 
 	// throttledFor is how long the windows since the last accepted row have lasted.
 	throttledFor time.Duration
+	// progressed says that some window got events through, after which throttling does not fail the run.
+	progressed bool
 }
 
 // Turn runs at most one window, and reports whether it did. Requests in flight may outlive ctx by a moment.
@@ -99,9 +101,10 @@ func (c *Coordinator) Turn(ctx context.Context, run Holder) (bool, error) {
 	}
 	switch {
 	case w.events > 0:
+		c.progressed = true
 	case w.streamErr != nil:
 		return true, w.streamErr
-	case c.throttledFor > poller.SilenceTimeout:
+	case c.throttledFor > poller.SilenceTimeout && !c.progressed:
 		return true, w.throttled
 	case w.throttled != nil:
 		run.Warn(w.throttled.Error())

@@ -44,6 +44,8 @@ type Settings struct {
 	MaxEventsPerSecond int `default:"0" desc:"most events that the pipeline publishes in a second, snapshots included; 0 is no limit"`
 	MaxBytesPerSecond  int `default:"0" desc:"the same for bytes"`
 
+	MaxRowSize Size `default:"128MiB" desc:"largest row that is published, old and new values together; 0 is no limit"`
+
 	ReplicationProtocol bool `default:"true" desc:"whether a run may use a replication connection to Postgres, to linger or for what SQL calls cannot read"`
 
 	SlotName        string `desc:"replication slot (default from NAME)"`

@@ -3,6 +3,8 @@ package operations
 import (
 	"bytes"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rowferry/rowferry/tests/internal/harness"
@@ -42,5 +44,23 @@ func TestTheOneEventThatAStreamRefusesIsFound(t *testing.T) {
 	p.Must("skip", skipHint.FindStringSubmatch(p.Fails(1, "poll", "table public.t").Stderr)[1])
 	if rows := harness.ByArrival(p.Next(), "t"); len(rows) != 99 || rows[`{"id":37}`] != "" {
 		t.Errorf("%d rows", len(rows))
+	}
+}
+
+func TestARowAboveTheLargestSizeIsRefusedUntilItIsSkipped(t *testing.T) {
+	t.Parallel()
+	p, db := harness.OnPostgres(t, "CREATE TABLE t (id int PRIMARY KEY, body text, cut text)", "MAX_ROW_SIZE=3MB", "COLUMN_TRUNCATE_TO_3_CHARS=public.t.cut")
+	p.Ready()
+	db.Exec(t, `INSERT INTO t VALUES (1, repeat('a"', 1e6::int), repeat('x', 4e6::int)), (2, repeat('b', 2e6::int), ''), (3, repeat('c', 4e6::int), ''), (4, 'd', '')`)
+	refusal := p.Fails(1, "poll", "ROWFERRY_MAX_ROW_SIZE", "public.t").Stderr
+	p.Must("skip", skipHint.FindStringSubmatch(refusal)[1])
+	var got []string
+	for _, r := range p.Next() {
+		got = append(got, string(r.Event.After))
+	}
+	if !slices.Equal(got, []string{
+		`{"id":1,"body":"` + strings.Repeat(`a\"`, 1e6) + `","cut":"xxx"}`, `{"id":2,"body":"` + strings.Repeat("b", 2e6) + `","cut":""}`, `{"id":4,"body":"d","cut":""}`,
+	}) {
+		t.Errorf("got %.40q", got)
 	}
 }

@@ -69,14 +69,16 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 	}
 	h, err := s.hub(ctx, name)
 	return poller.Destination{
-		Name: name, Lanes: len(h.partitions), Size: eventSize,
+		Name: name, Lanes: len(h.partitions), Size: eventSize, RateSize: sentSize,
 		MaxMessageBytes: h.limit, MaxBatchBytes: h.limit, MaxBatchMessages: batchEvents,
 	}, err
 }
 
 // eventSize counts the properties twice, because a batch repeats those of its first event.
-func eventSize(m *poller.Message) int {
-	return len(m.Value) + 2*(attributes.Size(m, propertyFraming)+messageFraming)
+func eventSize(m *poller.Message) int { return 2*sentSize(m) - len(m.Value) }
+
+func sentSize(m *poller.Message) int {
+	return len(m.Value) + attributes.Size(m, propertyFraming) + messageFraming
 }
 
 func (s *Stream) hub(ctx context.Context, name string) (hub, error) {

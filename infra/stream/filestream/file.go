@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rowferry/rowferry/infra/internal/disk"
 )
 
@@ -43,7 +45,7 @@ func (f *file) prepare(ctx context.Context) error {
 	return f.cutTornLine(ctx)
 }
 
-func (f *file) add(ctx context.Context, lines []byte) (pendingWrite, error) {
+func (f *file) add(ctx context.Context, lines [][]byte) (pendingWrite, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.open(); err != nil {
@@ -155,15 +157,15 @@ func (f *file) measure() (linesEnd, size int64, err error) {
 	return linesEnd, info.Size(), err
 }
 
-func (f *file) write(ctx context.Context, lines []byte) error {
+func (f *file) write(ctx context.Context, lines [][]byte) error {
 	if err := disk.Lock(ctx, f.handle, disk.Shared, appendTimeout); err != nil {
 		return err
 	}
 	defer disk.Unlock(f.handle)
 	// os.File would finish a short write with a second one, and another's lines could land between.
-	n, err := syscall.Write(int(f.handle.Fd()), lines)
+	n, err := unix.Writev(int(f.handle.Fd()), lines)
 	for errors.Is(err, syscall.EINTR) {
-		n, err = syscall.Write(int(f.handle.Fd()), lines)
+		n, err = unix.Writev(int(f.handle.Fd()), lines)
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", f.path, err)
@@ -172,8 +174,12 @@ func (f *file) write(ctx context.Context, lines []byte) error {
 	if err == nil && n > 0 {
 		err = f.blankFragment(end - int64(n))
 	}
-	if err == nil && n < len(lines) {
-		err = fmt.Errorf("write %s: only %d of %d bytes fit; free some disk space", f.path, n, len(lines))
+	size := 0
+	for _, piece := range lines {
+		size += len(piece)
+	}
+	if err == nil && n < size {
+		err = fmt.Errorf("write %s: only %d of %d bytes fit; free some disk space", f.path, n, size)
 	}
 	return err
 }

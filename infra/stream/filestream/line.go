@@ -17,10 +17,14 @@ const (
 	framingBytes = len(lineStart + `"","key":null,"value":null}` + "\n")
 )
 
-func appendLines(out []byte, messages []*poller.Message) []byte {
-	size := 0
+// appendLines returns the pieces of a write. That is out with the lines, unless a large value comes alone: it is not copied.
+func appendLines(out []byte, messages []*poller.Message) (pieces [][]byte) {
+	size, apart := 0, len(messages) == 1 && len(messages[0].Value) > batchBytes
 	for _, m := range messages {
 		size += framingBytes + len(m.Topic) + len(m.Key) + len(m.Value)
+	}
+	if apart {
+		size -= len(messages[0].Value)
 	}
 	out = slices.Grow(out, size)
 
@@ -32,7 +36,11 @@ func appendLines(out []byte, messages []*poller.Message) []byte {
 			opening = append(appendString(append(opening[:0], lineStart...), topic), `,"key":`...)
 		}
 		out = appendJSON(append(out, opening...), m.Key)
-		out = appendJSON(append(out, `,"value":`...), m.Value)
+		if out = append(out, `,"value":`...); apart {
+			pieces, out = append(pieces, out, m.Value), nil
+		} else {
+			out = appendJSON(out, m.Value)
+		}
 		if len(m.Headers) > 0 {
 			out = append(out, `,"headers":{`...)
 			for _, h := range m.Headers {
@@ -43,7 +51,7 @@ func appendLines(out []byte, messages []*poller.Message) []byte {
 		}
 		out = append(out, "}\n"...)
 	}
-	return out
+	return append(pieces, out)
 }
 
 func appendJSON(out, text []byte) []byte {

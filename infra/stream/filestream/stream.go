@@ -51,9 +51,9 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 // Send appends the batch and waits until it is on disk. Meanwhile the next may be appended.
 func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
 	buffer := s.buffers.Get().(*[]byte)
-	*buffer = appendLines((*buffer)[:0], batch.Messages)
-	pending, err := s.file(batch.Destination).add(ctx, *buffer)
-	if cap(*buffer) <= 2*batchBytes {
+	pieces := appendLines((*buffer)[:0], batch.Messages)
+	pending, err := s.file(batch.Destination).add(ctx, pieces)
+	if *buffer = pieces[0]; cap(*buffer) <= 2*batchBytes {
 		s.buffers.Put(buffer)
 	}
 	if err == nil {

@@ -39,6 +39,7 @@ type Stream struct {
 	options   []kgo.Opt
 	client    *kgo.Client
 	described lookup.Cache[poller.Destination]
+	quota     quota
 }
 
 // New connects on first use. The mechanism is nil without SASL.
@@ -53,7 +54,7 @@ func New(address Address, mechanism sasl.Mechanism) (_ *Stream, err error) {
 	}
 	// The client's own few retries keep their sequence numbers, so a lost reply repeats nothing.
 	s.client, err = kgo.NewClient(append([]kgo.Opt{
-		kgo.RequiredAcks(kgo.AllISRAcks()), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(5 * time.Millisecond), kgo.WithHooks(stopOnFailure{}),
+		kgo.RequiredAcks(kgo.AllISRAcks()), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(5 * time.Millisecond), kgo.WithHooks(stopOnFailure{}, &s.quota),
 		kgo.ProducerBatchMaxBytes(mostBatchBytes), kgo.MaxBufferedRecords(1 << 20), kgo.AllowIdempotentProduceCancellation(),
 		kgo.RecordRetries(2), kgo.UnknownTopicRetries(2), kgo.MetadataMinAge(100 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
@@ -150,6 +151,9 @@ func (s *Stream) batchBytes(ctx context.Context, name string) int {
 
 // Send implements poller.Stream.
 func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
+	if wait := s.quota.wait(); wait > 0 {
+		return poller.Delayed(fmt.Errorf("the Kafka brokers delay writes to the topic %q; if this lasts, raise the client's producer_byte_rate", batch.Destination), wait)
+	}
 	records := make([]*kgo.Record, len(batch.Messages))
 	for i, m := range batch.Messages {
 		records[i] = &kgo.Record{Topic: batch.Destination, Partition: int32(batch.Lane), Key: bytes.Clone(m.Key), Value: bytes.Clone(m.Value)}

@@ -90,6 +90,7 @@ func (s *Stream) describe(ctx context.Context, name string) (poller.Destination,
 	}
 	return poller.Destination{
 		Name:             name,
+		Units:            int(aws.ToInt32(summary.OpenShardCount)),
 		Size:             recordSize,
 		MaxMessageBytes:  int(max(aws.ToInt32(summary.MaxRecordSizeInKiB), defaultRecordKiB)) << 10,
 		MaxBatchBytes:    requestBytes - requestRecords*partFraming,

@@ -93,7 +93,7 @@ func (s *Stream) Destination(ctx context.Context, topic string) (poller.Destinat
 		return poller.Destination{}, explain(err, name, publisherRole)
 	}
 	return poller.Destination{
-		Name: name, Lanes: s.lanes, MaxMessageBytes: maxMessageBytes, MaxBatchBytes: maxBatchBytes, MaxBatchMessages: maxBatchMessages,
+		Name: name, Lanes: s.lanes, Units: s.lanes, MaxMessageBytes: maxMessageBytes, MaxBatchBytes: maxBatchBytes, MaxBatchMessages: maxBatchMessages,
 		Size: func(m *poller.Message) int {
 			return len(m.Value) + attributes.Size(m, attributeFraming) + messageFraming
 		},

@@ -200,10 +200,20 @@ func (whole) publish(ctx context.Context, e *Encoder, ev *event) error {
 
 // sendValue publishes the event in its table's format, and then perhaps a tombstone.
 func (e *Encoder) sendValue(ctx context.Context, ev *event, topic string, tombstone bool) (err error) {
-	if e.value, err = ev.table.format.appendValue(e.value[:0], ev); err != nil {
+	value, large := e.value[:0], ev.isLarge()
+	if large {
+		if value, err = e.bufferFor(ctx, ev); err != nil {
+			return err
+		}
+	}
+	if value, err = ev.table.format.appendValue(value, ev); err != nil {
 		return ev.failed(err)
 	}
-	if err := e.send(ctx, ev, topic, e.value); err != nil || !tombstone {
+	if e.message.Given = large; !large {
+		e.value = value
+	}
+	err = e.send(ctx, ev, topic, value)
+	if e.message.Given = false; err != nil || !tombstone {
 		return err
 	}
 	return e.send(ctx, ev, topic, nil)

@@ -20,6 +20,8 @@ type field struct {
 	append func(dst, text []byte) ([]byte, error)
 	// reads is false for a mask, which writes the same whatever the value.
 	reads bool
+	// ruled says that a rule masks, hashes or truncates it.
+	ruled bool
 	// hash is the HashName of its rule, or empty.
 	hash string
 	// The JSON for NULL, for a value that the log's old row lacks, and for an unavailable one.
@@ -44,7 +46,7 @@ func (e *Encoder) newField(column *Column, index int, rule *settings.ColumnRule,
 }
 
 func (f *field) apply(rule *settings.ColumnRule, codec *values.Codec, inKey bool, placeholder []byte) {
-	f.schema.Parameters = map[string]string{"masked": "true"}
+	f.schema.Parameters, f.ruled = map[string]string{"masked": "true"}, true
 	switch rule.Kind {
 	case settings.Mask:
 		mask := quote(strings.Repeat("*", rule.Length))

@@ -15,9 +15,11 @@ type Allowance struct {
 	Rate float64 `json:"rate,omitempty"`
 	// Ceiling is what the stream took when it last throttled.
 	Ceiling float64 `json:"ceiling,omitempty"`
-	// Penalty is how long the stream then asked to be left alone, and Pause is what remains of such a wait.
+	// Penalty is the time that a refusal costs, as when the stream asks to be left alone. Pause is what remains of such a wait.
 	Penalty time.Duration `json:"penalty,omitempty"`
 	Pause   time.Duration `json:"pause,omitempty"`
+	// Shut says that it refuses all, and has not said for how long. One message at a time then finds out.
+	Shut bool `json:"shut,omitempty"`
 }
 
 // Divide gives each of some senders an equal share.
@@ -33,6 +35,7 @@ func Combine(shares []Allowance) (whole Allowance) {
 	for _, share := range shares {
 		whole.Rate, whole.Ceiling = whole.Rate+share.Rate, whole.Ceiling+share.Ceiling
 		whole.Penalty, whole.Pause = max(whole.Penalty, share.Penalty), max(whole.Pause, share.Pause)
+		whole.Shut = whole.Shut || share.Shut
 	}
 	if whole.Rate == 0 {
 		return Allowance{}

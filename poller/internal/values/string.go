@@ -34,6 +34,20 @@ func AppendString(dst, text []byte) []byte {
 	}
 }
 
+// StringSize is what AppendString adds.
+func StringSize(text []byte) int {
+	size := len(text) + 2
+	for n := plainPrefix(text); n < len(text); n = plainPrefix(text) {
+		if c := text[n]; c >= ' ' || c == '\n' || c == '\r' || c == '\t' {
+			size++
+		} else {
+			size += 5
+		}
+		text = text[n+1:]
+	}
+	return size
+}
+
 // plainPrefix counts the leading bytes that need no escape.
 func plainPrefix(text []byte) int {
 	if len(text) < 8 {

@@ -1,0 +1,33 @@
+package kafka
+
+import (
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// negligibleDelay is left to the client.
+const negligibleDelay = 50 * time.Millisecond
+
+// quota knows how long the brokers will not read from this client. The client would hold a batch
+// that long, and one that a run then gives up on may still be stored, and is sent again.
+type quota struct {
+	mu    sync.Mutex
+	until time.Time
+}
+
+// OnBrokerThrottle implements kgo.HookBrokerThrottle. A broker before Kafka 2.0 has delayed its answer instead.
+func (q *quota) OnBrokerThrottle(_ kgo.BrokerMetadata, delay time.Duration, afterResponse bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if afterResponse && delay > max(negligibleDelay, time.Until(q.until)) {
+		q.until = time.Now().Add(delay)
+	}
+}
+
+func (q *quota) wait() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return time.Until(q.until)
+}

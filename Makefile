@@ -40,7 +40,7 @@ test:
 	@bash tests/run.sh $(TESTFLAGS) $(PACKAGES)
 
 bench:
-	@bash tests/install.sh postgres
+	@bash tests/install.sh postgres emulators aws-lambda-rie
 	go run ./tests/bench $(BENCHFLAGS)
 
 install:

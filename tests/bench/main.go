@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	only    = flag.String("only", "", "run only the benchmarks whose names start with this: idle, linger, backlog (or backlog/plain and its kin), snapshot, sqlserver, triggers, warehouse, tables, limits or streams")
+	only    = flag.String("only", "", "run only the benchmarks whose names start with this: idle, linger, backlog (or backlog/plain and its kin), snapshot, sqlserver, triggers, warehouse, tables, sizes, limits or streams")
 	rows    = flag.Int("rows", 1_000_000, "rows of a backlog; the large snapshot has ten times as many")
 	repeats = flag.Int("repeats", 3, "runs of each, of which the median counts")
 )
@@ -53,7 +53,7 @@ func main() {
 		for _, benchmark := range []struct {
 			name string
 			run  func(context.Context) error
-		}{{"idle", b.idle}, {"linger", b.lingering}, {"backlog", b.backlogs}, {"snapshot", b.snapshots}, {"sqlserver", b.sqlServer}, {"triggers", b.triggers}, {"warehouse", b.warehouse}, {"tables", b.pipelineTables}, {"limits", b.limits}, {"streams", b.streams}} {
+		}{{"idle", b.idle}, {"linger", b.lingering}, {"backlog", b.backlogs}, {"snapshot", b.snapshots}, {"sqlserver", b.sqlServer}, {"triggers", b.triggers}, {"warehouse", b.warehouse}, {"tables", b.pipelineTables}, {"sizes", b.sizes}, {"limits", b.limits}, {"streams", b.streams}} {
 			if group, _, _ := strings.Cut(*only, "/"); strings.HasPrefix(benchmark.name, group) {
 				if err := benchmark.run(ctx); err != nil {
 					return err
@@ -74,6 +74,19 @@ func (b *bench) report(name string, value, limit float64) {
 		verdict = fmt.Sprintf("target at most %.3g", limit)
 	}
 	if limit > 0 && value > limit {
+		b.missed++
+		verdict += ": MISSED"
+	}
+	fmt.Printf("  %-48s %9.2f  %s\n", name, value, verdict)
+}
+
+// reportLeast is report for a lower limit.
+func (b *bench) reportLeast(name string, value, least float64) {
+	verdict := ""
+	if least > 0 {
+		verdict = fmt.Sprintf("target at least %g", least)
+	}
+	if value < least {
 		b.missed++
 		verdict += ": MISSED"
 	}
@@ -115,18 +128,24 @@ type measurement struct {
 	seconds, processorSeconds, serverSeconds, mebibytes float64
 }
 
-func (p *trial) run(ctx context.Context, args ...string) (m measurement, err error) {
-	command := p.Command(ctx, p.variables, args...)
+// run is measure for a command that has the machine to itself.
+func (p *trial) run(ctx context.Context, args ...string) (measurement, error) {
 	settleDisk()
-	serverBefore, began := p.endedServerSeconds(), time.Now()
+	serverBefore := p.endedServerSeconds()
+	m, err := p.measure(ctx, args...)
+	time.Sleep(50 * time.Millisecond) // Its backends are charged once they have ended.
+	m.serverSeconds = p.endedServerSeconds() - serverBefore
+	return m, err
+}
+
+func (p *trial) measure(ctx context.Context, args ...string) (m measurement, err error) {
+	command, began := p.Command(ctx, p.variables, args...), time.Now()
 	output, err := rig.Output(command)
 	if err != nil {
 		return m, err
 	}
 	m.seconds, m.mebibytes = time.Since(began).Seconds(), peakMebibytes(command)
 	m.processorSeconds = (command.ProcessState.UserTime() + command.ProcessState.SystemTime()).Seconds()
-	time.Sleep(50 * time.Millisecond) // Its backends are charged once they have ended.
-	m.serverSeconds = p.endedServerSeconds() - serverBefore
 	err = json.Unmarshal(output, &m.Result)
 	return m, err
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"net"
 	"time"
 
 	pubsubapi "cloud.google.com/go/pubsub/v2"
@@ -44,7 +43,7 @@ func startKinesis(ctx context.Context) (slowService, error) {
 		}
 		_, err := client.PutRecords(ctx, request)
 		return err
-	}, cloud.Stop}, cloud.Kinesis.CreateStream(ctx, testbed.KinesisStream{Name: streamName})
+	}, cloud.Stop}, cloud.Kinesis.CreateStream(ctx, testbed.KinesisStream{Name: streamName, Shards: 500, Unlimited: true})
 }
 
 func startEventHubs(ctx context.Context) (slowService, error) {
@@ -71,30 +70,13 @@ func startEventHubs(ctx context.Context) (slowService, error) {
 	}, func() { _ = client.Close(ctx); namespace.Stop() }}, errors.Join(clientErr, err)
 }
 
-// slowPubSub accepts every request, and keeps nothing.
-type slowPubSub struct {
-	pubsubpb.UnimplementedPublisherServer
-}
-
-func (*slowPubSub) GetTopic(context.Context, *pubsubpb.GetTopicRequest) (*pubsubpb.Topic, error) {
-	return &pubsubpb.Topic{}, nil
-}
-
-func (*slowPubSub) Publish(_ context.Context, request *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error) {
-	time.Sleep(callLatency)
-	return &pubsubpb.PublishResponse{MessageIds: make([]string, len(request.Messages))}, nil
-}
-
 func startPubSub(ctx context.Context) (slowService, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	address, stop, err := (&pubSub{unlimited: true}).start(ctx)
 	if err != nil {
 		return slowService{}, err
 	}
-	server := grpc.NewServer()
-	pubsubpb.RegisterPublisherServer(server, &slowPubSub{})
-	go func() { _ = server.Serve(listener) }()
 	options := []option.ClientOption{
-		option.WithEndpoint(listener.Addr().String()), option.WithoutAuthentication(), option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())),
+		option.WithEndpoint(address), option.WithoutAuthentication(), option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())),
 	}
 	client, clientErr := pubsubapi.NewClient(ctx, testbed.GoogleProject, options...)
 	stream, err := pubsub.New(ctx, testbed.GoogleProject+"/"+streamName, options...)
@@ -105,7 +87,7 @@ func startPubSub(ctx context.Context) (slowService, error) {
 		}
 		_, err := client.TopicAdminClient.Publish(ctx, request)
 		return err
-	}, func() { _ = client.Close(); server.Stop() }}, errors.Join(clientErr, err)
+	}, func() { _ = client.Close(); stop() }}, errors.Join(clientErr, err)
 }
 
 func startKafka(context.Context) (slowService, error) {

@@ -22,6 +22,8 @@ type field struct {
 	reads bool
 	// ruled says that a rule masks, hashes or truncates it.
 	ruled bool
+	// base64 says that its text is in hex, and its JSON a third shorter.
+	base64 bool
 	// hash is the HashName of its rule, or empty.
 	hash string
 	// The JSON for NULL, for a value that the log's old row lacks, and for an unavailable one.
@@ -35,6 +37,7 @@ func (e *Encoder) newField(column *Column, index int, rule *settings.ColumnRule,
 		codec = new(values.WithinInt64(*codec))
 	}
 	f := field{name: column.Name, column: index, schema: new(codec.Schema), append: codec.Append, reads: true, null: null, filler: null, unavailable: codec.Unavailable}
+	f.base64 = codec.Class == values.Binary && e.settings.BinaryHandlingMode != "hex"
 	f.schema.Field, f.schema.Optional = column.Name, column.Nullable
 	if !column.Nullable {
 		f.filler = codec.Zero

@@ -31,8 +31,13 @@ func (e *Encoder) bufferFor(ctx context.Context, ev *event) ([]byte, error) {
 	size, encoded := 0, envelopeBytes
 	for _, row := range [][]Value{ev.before, ev.after} {
 		for i := 0; row != nil && i < len(ev.table.fields); i++ {
-			if f := &ev.table.fields[i]; !f.ruled {
-				size, encoded = size+len(row[f.column].Text), encoded+len(f.label)+values.StringSize(row[f.column].Text)
+			f := &ev.table.fields[i]
+			switch text := row[f.column].Text; {
+			case f.ruled:
+			case f.base64:
+				size, encoded = size+len(text), encoded+len(f.label)+len(text)*2/3
+			default:
+				size, encoded = size+len(text), encoded+len(f.label)+values.StringSize(text)
 			}
 		}
 	}

@@ -34,6 +34,8 @@ type Engine struct {
 	prepared   bool
 	// staged holds the staging tables that this transaction has filled, and stages those that outlast one.
 	staged, stages map[string]bool
+	// met holds the tables that this connection has surveyed.
+	met map[settings.TableName]bool
 	// known is empty and queued is nil, except within Together.
 	known  survey
 	queued *queue
@@ -48,7 +50,7 @@ func New(url string) (*Engine, error) {
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "rowferry")
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
-	return &Engine{config: config, stages: map[string]bool{}}, nil
+	return &Engine{config: config, stages: map[string]bool{}, met: map[settings.TableName]bool{}}, nil
 }
 
 // splitsPassword reports whether the driver took the rest of a password with a slash or an @

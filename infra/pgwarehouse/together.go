@@ -12,8 +12,12 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// mostQueuedBytes bounds the statements that wait to be sent.
-const mostQueuedBytes = 1 << 20
+const (
+	// mostQueuedBytes bounds the statements that wait to be sent.
+	mostQueuedBytes = 1 << 20
+	// sessionTables bounds the tables of one connection. The server keeps about 30 kB for each, and before version 17 searches them one by one.
+	sessionTables = 1000
+)
 
 // survey is what is known of some tables. The writers' lock keeps it true, and whatever changes a table removes or updates its entry.
 type survey struct {
@@ -60,8 +64,22 @@ func (e *Engine) survey(ctx context.Context, tables []settings.TableName) (surve
 	return s, err
 }
 
+// meet counts the connection's tables, and between transactions replaces one that has had too many.
+func (e *Engine) meet(tables []settings.TableName) {
+	if len(e.met) >= sessionTables && e.connection != nil && e.connection.TxStatus() == 'I' {
+		e.Close()
+		e.connection = nil
+		clear(e.met)
+		clear(e.stages)
+	}
+	for _, table := range tables {
+		e.met[table] = true
+	}
+}
+
 // Survey implements warehouse.Batcher.
 func (e *Engine) Survey(ctx context.Context, tables []settings.TableName) (map[settings.TableName]warehouse.Found, error) {
+	e.meet(tables)
 	s, err := e.survey(ctx, tables)
 	found := make(map[settings.TableName]warehouse.Found, len(tables))
 	for table, notes := range s.notes {
@@ -73,6 +91,7 @@ func (e *Engine) Survey(ctx context.Context, tables []settings.TableName) (map[s
 
 // Together implements warehouse.Batcher.
 func (e *Engine) Together(ctx context.Context, tables []settings.TableName, work func() error) error {
+	e.meet(tables)
 	return e.Atomically(ctx, func() (err error) {
 		defer func() { e.known, e.queued = survey{}, nil }()
 		if e.known, err = e.survey(ctx, tables); err != nil {

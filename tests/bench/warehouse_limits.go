@@ -100,6 +100,8 @@ func (b *bench) warehouseTables(ctx context.Context) error {
 			b.report(step.name+", s", took.seconds, 0)
 			b.report("  its round trips", float64(link.Take().RoundTrips), 4.75*float64(tables))
 			b.report("  its peak memory, MiB", took.mebibytes, functionMebibytes)
+			b.report("  its processor time, s", took.processorSeconds, 0)
+			b.report("  the server's, s", took.serverSeconds, 0)
 			if fewer[step.name] > 0 {
 				b.report("  its time / that of a tenth of the tables", took.seconds/fewer[step.name], tenfold)
 			}

@@ -3,11 +3,14 @@ package warehouse
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/warehouse"
+	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -126,4 +129,26 @@ func TestATableTooWideForPostgresIsRefused(t *testing.T) {
 	step(p)
 	m.expect("SELECT id FROM t ORDER BY id", "1, 2")
 	expectEqual(p)
+}
+
+func TestAConnectionThatHasMetManyTablesIsReplaced(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	link, err := testbed.StartPostgresLink(t.Context(), m.postgres.Server, 0)
+	testbed.Must(t, err)
+	m.url = link.URL(m.postgres)
+	engine, ctx := m.engine(), t.Context()
+	defer engine.Close()
+	testbed.Must(t, engine.Prepare(ctx))
+	names := make([]settings.TableName, 1500)
+	for i := range names {
+		names[i] = settings.TableName{Schema: "public", Name: fmt.Sprint("t", i)}
+	}
+	for group := range slices.Chunk(names, 500) {
+		testbed.Must(t, engine.(warehouse.Batcher).Together(ctx, group, func() error { return engine.Note(ctx, group[0], map[string]string{"a": "b"}) }))
+	}
+	m.expect("SELECT count(*) FROM _rowferry.notes", "3")
+	if got := link.Take().Connections; got != 2 {
+		t.Errorf("got %d connections, want 2", got)
+	}
 }

@@ -53,7 +53,7 @@ const (
 )
 
 // mostRemembered bounds the columns of all remembered layouts, each of which takes about a kilobyte.
-const mostRemembered = 20_000
+const mostRemembered = 10_000
 
 func historyOf(table settings.TableName) settings.TableName {
 	return settings.TableName{Schema: table.Schema, Name: table.Name + "__history"}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 
 	"github.com/rowferry/rowferry/events"
@@ -49,13 +50,14 @@ type Decoder struct {
 	store    poller.Store
 	overflow events.Opener
 	layouts  map[string]*Layout
+	shared   map[string][]byte
 	// neighbours are the other pipelines that share the stream.
 	neighbours map[string]bool
 }
 
 // NewDecoder takes a nil overflow if the pipeline has none.
 func NewDecoder(s *settings.Settings, engine warehouse.Engine, store poller.Store, overflow events.Opener) *Decoder {
-	return &Decoder{settings: s, engine: engine, store: store, overflow: overflow, layouts: map[string]*Layout{}, neighbours: map[string]bool{}}
+	return &Decoder{settings: s, engine: engine, store: store, overflow: overflow, layouts: map[string]*Layout{}, shared: map[string][]byte{}, neighbours: map[string]bool{}}
 }
 
 // envelope holds the members of one, as JSON.
@@ -267,7 +269,20 @@ func (d *Decoder) AddShape(_ context.Context, fingerprint string, text []byte) (
 		return badf("its shape %s in the state store is damaged", fingerprint)
 	}
 	if d.layouts[fingerprint] == nil {
+		shape.Columns = slices.Clone(shape.Columns) // It has room to spare.
+		for i := range shape.Columns {
+			c := &shape.Columns[i]
+			c.Connect, c.Unavailable = d.share(c.Connect), d.share(c.Unavailable)
+		}
 		d.layouts[fingerprint], err = newLayout(shape, d.settings, d.engine)
 	}
 	return err
+}
+
+// share returns the one copy of what thousands of columns may have alike.
+func (d *Decoder) share(text []byte) []byte {
+	if _, known := d.shared[string(text)]; !known {
+		d.shared[string(text)] = text
+	}
+	return d.shared[string(text)]
 }

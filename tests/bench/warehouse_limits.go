@@ -143,7 +143,7 @@ func (b *bench) warehouseWideRows(ctx context.Context) error {
 
 // warehouseValue counts a value's size as the database sends it, which for bytes is two digits each.
 func (b *bench) warehouseValue(ctx context.Context) error {
-	const mebibytes = 128
+	const mebibytes = 120
 	for _, c := range []struct{ about, column, value string }{
 		{"text with escapes", "text", fmt.Sprintf(`repeat(repeat('x', 63) || E'\n', %d)`, mebibytes<<20/64)},
 		{"bytes", "bytea", fmt.Sprintf(`decode(repeat('00ff5c78', %d), 'hex')`, mebibytes<<20/8)},

@@ -61,6 +61,24 @@ type Finisher interface {
 	Finish(ctx context.Context) error
 }
 
+// Watcher is a Source that notices the changes of its tables that have no events.
+type Watcher interface {
+	// Watch is called between Reads, and before each snapshot window. It takes what its last call returned, as far as that was saved.
+	// A table that has no signature yet is only given one. The caller notices a new name.
+	// For a table that it finds stale or renamed, it first describes a Barrier, since a snapshot must follow every change from before.
+	Watch(ctx context.Context, known Watched) (Watched, error)
+}
+
+// Watched is what a Watcher knows of the tables.
+type Watched struct {
+	// Summary is the source's own, and may change with each call. It is empty if every table must be looked at.
+	Summary json.RawMessage
+	// Signatures are in the order of the checkpoint's tables. The known ones must not be changed in place.
+	Signatures []state.Signature
+	// Stale holds what this call has found.
+	Stale []state.Stale
+}
+
 // Provisioner makes and removes what a Source needs in its database. Checkpoints that it
 // is given have no position if there is no log yet.
 type Provisioner interface {

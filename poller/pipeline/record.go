@@ -29,6 +29,9 @@ func (r *Run) record(ctx context.Context, v *revision) error {
 		r.activity.LastRun = &state.LastRun{Began: last.Began, Duration: last.Duration, Events: last.Events, CaughtUp: last.CaughtUp, Paused: last.Paused}
 		r.mu.Unlock()
 	}
+	r.mu.Lock()
+	r.activity.Catalog = nil // The rules decide what a signature holds.
+	r.mu.Unlock()
 	var cancelled []string
 	_, err := r.Update(ctx, func(next *state.State) error {
 		if len(next.FirstHashes) == 0 {
@@ -39,6 +42,9 @@ func (r *Run) record(ctx context.Context, v *revision) error {
 			if v.hidden != nil {
 				next.Skips[i].Error = ""
 			}
+		}
+		if v.hidden != nil {
+			widenStale(next)
 		}
 		for _, snapshot := range slices.Clone(next.Snapshots) {
 			if table, _ := next.Table(snapshot.Table); !protect(next, table, cipher, hidden, slices.Contains(v.hiding, table)) {
@@ -69,6 +75,16 @@ func (r *Run) record(ctx context.Context, v *revision) error {
 	defer r.mu.Unlock()
 	r.changes = append(r.changes, changes...)
 	return nil
+}
+
+// widenStale has stale tables read whole, since the bounds of their parts may be values that are now hidden.
+func widenStale(s *state.State) {
+	for i, entry := range s.Stale {
+		if entry.Where != events.NoRows {
+			s.Stale[i].Where, s.Stale[i].Bounds = "", nil
+		}
+	}
+	s.Snapshots = slices.DeleteFunc(s.Snapshots, func(snapshot state.Snapshot) bool { return snapshot.Scoped })
 }
 
 // protect takes hidden values out of a table's unfinished snapshot. It reports whether the snapshot could stay.
@@ -105,6 +121,11 @@ func (r *Run) hideFinishedConditions(ctx context.Context, current *state.State, 
 			for i, record := range *records {
 				if state.Mentions(record.Where, hidden) {
 					(*records)[i].Where = state.HiddenCondition
+				}
+				for j, part := range record.Scope {
+					if slices.ContainsFunc(part.Bounds, func(b events.Bound) bool { return slices.Contains(hidden, b.Column) }) {
+						record.Scope[j].Bounds = nil
+					}
 				}
 			}
 			return nil

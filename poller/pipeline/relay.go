@@ -99,6 +99,7 @@ func (r *Run) alternate(ctx context.Context, plan schedule, outcome *relayOutcom
 		}
 	}
 	released, lastWindow, lastTurn := time.Now(), time.Now(), time.Now()
+	var watched time.Time
 	for {
 		began := time.Now()
 		published := r.publisher.Published()
@@ -129,8 +130,15 @@ func (r *Run) alternate(ctx context.Context, plan schedule, outcome *relayOutcom
 		if caughtUp {
 			r.noteCurrent(began)
 		}
+		turn := caughtUp || time.Since(lastTurn) > s.SnapshotWindow*3/4
+		if turn && (r.snapshotPending() || caughtUp && !s.Linger || time.Since(watched) > watchInterval) {
+			if err := r.watch(ctx); err != nil {
+				return err
+			}
+			watched = time.Now()
+		}
 		pending := r.snapshotPending()
-		if pending && !r.paused() && (caughtUp || time.Since(lastTurn) > s.SnapshotWindow*3/4) {
+		if pending && !r.paused() && turn {
 			worked, err := r.pipeline.Snapshots.Turn(ctx, r)
 			if lastTurn = time.Now(); worked {
 				outcome.snapshotted, outcome.caughtUp, lastWindow = true, false, time.Now()

@@ -85,8 +85,12 @@ func (p *Pipeline) result(r *Run, began time.Time) Result {
 }
 
 func snapshotsOf(s *state.State) (all []SnapshotProgress) {
+	if len(s.Snapshots) == 0 {
+		return nil
+	}
+	tables := state.ByID(s.Present())
 	for _, snapshot := range s.Snapshots {
-		table, _ := s.Table(snapshot.Table)
+		table := tables[snapshot.Table]
 		progress := SnapshotProgress{Table: table.String(), Status: "running", Where: snapshot.Where, Rows: snapshot.Rows, Error: snapshot.Error}
 		switch {
 		case snapshot.Failed:
@@ -121,6 +125,9 @@ func (r *Run) warnOfStandingFaults() {
 	if len(unverified) > 0 {
 		r.Warn("the pipeline's state was lost, or is not in " + r.pipeline.Settings.State.String() + ", and it resumed from the source's log. A snapshot may have been under way, so these tables are unverified: " +
 			wording.ListSome(unverified) + ". Run `rowferry snapshot` for them, or `rowferry recover --no-snapshot` if they are whole")
+	}
+	if warning := staleWarning(&current); warning != "" && r.pipeline.Settings.Snapshot != "initial" {
+		r.Warn(warning)
 	}
 	for _, snapshot := range snapshotsOf(&current) {
 		if snapshot.Status == "failed" {

@@ -59,6 +59,8 @@ type TableStatus struct {
 	Truncates    int64             `json:"truncates"`
 	SnapshotRows int64             `json:"snapshot_rows"`
 	Snapshot     *SnapshotProgress `json:"snapshot,omitempty"`
+	// Stale is why consumers lack some of its changes, until a snapshot has brought them.
+	Stale string `json:"stale,omitempty"`
 }
 
 // SkippedEvent is one that a person had left out.
@@ -122,7 +124,7 @@ func (p *Pipeline) condition(s *state.State) string {
 		return "paused"
 	case last == nil:
 		return "starting"
-	case !last.CaughtUp || silence(s) != "":
+	case !last.CaughtUp || silence(s) != "" || len(s.Stale) > 0:
 		return "behind"
 	}
 	return "ok"
@@ -154,16 +156,21 @@ func deadRun(s *state.State) string {
 // tableStatuses also lists a table that was renamed since setup, under both names.
 func tableStatuses(s *state.State) []TableStatus {
 	byName := map[string]TableStatus{}
-	for _, table := range s.Tables {
+	for _, table := range s.Present() {
 		byName[table.String()] = TableStatus{Table: table.String()}
 	}
 	for name, c := range s.Activity.Counts {
-		byName[name] = TableStatus{name, c.Creates, c.Updates, c.Deletes, c.Truncates, c.Reads, nil}
+		byName[name] = TableStatus{name, c.Creates, c.Updates, c.Deletes, c.Truncates, c.Reads, nil, ""}
 	}
 	for _, progress := range snapshotsOf(s) {
 		table := byName[progress.Table]
 		table.Snapshot = &progress
 		byName[progress.Table] = table
+	}
+	for name, reason := range staleReasons(s) {
+		table := byName[name]
+		table.Stale = reason
+		byName[name] = table
 	}
 	tables := []TableStatus{}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {

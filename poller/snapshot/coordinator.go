@@ -156,7 +156,10 @@ func (c *Coordinator) windowLength(ctx context.Context) time.Duration {
 // dueSnapshots puts first those that have waited longest for a worker.
 func dueSnapshots(run Holder) (due []*tableProgress) {
 	current := run.State()
-	tables := state.ByID(current.Tables)
+	tables, stale := state.ByID(current.Present()), map[string][]state.Stale{}
+	for _, entry := range current.Stale {
+		stale[entry.Request] = append(stale[entry.Request], entry)
+	}
 	var blocked []string
 	for _, snapshot := range current.Snapshots {
 		table := tables[snapshot.Table]
@@ -166,7 +169,7 @@ func dueSnapshots(run Holder) (due []*tableProgress) {
 			blocked = append(blocked, table.String())
 		case time.Until(snapshot.RetryAt) <= 0 || time.Until(snapshot.RetryAt) > firstRetry<<mostFailures:
 			snapshot.Ranges = slices.Clone(snapshot.Ranges)
-			due = append(due, &tableProgress{Snapshot: snapshot, captured: table})
+			due = append(due, &tableProgress{Snapshot: snapshot, captured: table, stale: stale[snapshot.Request]})
 		}
 	}
 	if len(blocked) > 0 {
@@ -215,18 +218,19 @@ func (e *tableProgress) conclude(w *window) {
 // applyProgress respects what a person did meanwhile: a pause, a cancellation or a new request.
 func applyProgress(s *state.State, requests map[string]*tableProgress) {
 	var pending []state.Snapshot
-	whole := map[string]bool{}
+	whole, done := map[string]bool{}, map[string]bool{}
 	for _, stored := range s.Snapshots {
 		switch e := requests[stored.Request]; {
 		case e == nil:
 			pending = append(pending, stored)
 		case e.finished():
-			whole[e.Table] = e.Where == ""
+			whole[e.Table], done[e.Request] = e.Where == "", true
 		default:
 			pending = append(pending, e.Snapshot)
 			pending[len(pending)-1].Paused = stored.Paused
 		}
 	}
 	s.Snapshots = pending
+	s.Stale = slices.DeleteFunc(s.Stale, func(entry state.Stale) bool { return done[entry.Request] })
 	s.Unverified = slices.DeleteFunc(s.Unverified, func(id string) bool { return whole[id] })
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/internal/state"
 )
 
 const (
@@ -30,7 +29,7 @@ func (w *window) record(ctx context.Context, tables []*tableProgress) error {
 	for _, e := range tables {
 		if e.finished() && !e.recorded {
 			group.Go(func() error {
-				err := addRecord(ctx, w.Store, w.Settings.Name, e.captured, &e.Snapshot, w.opening.Position)
+				err := addRecord(ctx, w.Store, w.Settings.Name, e, w.opening.Position)
 				e.recorded = err == nil
 				return err
 			})
@@ -44,13 +43,23 @@ func tooMany(records []events.Snapshot) bool {
 	return len(records) > keptRecords || len(text) > recordBytes && len(records) > 2
 }
 
-func addRecord(ctx context.Context, store poller.Store, pipeline string, table state.Table, s *state.Snapshot, lastPosition string) error {
+func addRecord(ctx context.Context, store poller.Store, pipeline string, s *tableProgress, lastPosition string) error {
+	table := s.captured
 	finished := events.Snapshot{
-		ID: s.Request, Schema: table.Schema, Table: table.Name, Where: s.Where, Rows: s.Rows,
+		ID: s.Request, Schema: table.Schema, Table: table.Name, Where: s.Where, Rows: s.Rows, SchemaVersion: s.SchemaVersion,
 		FirstPosition: events.Position(cmp.Or(s.FirstPosition, lastPosition)), LastPosition: events.Position(lastPosition), FinishedAt: time.Now().UTC(),
 	}
+	for _, entry := range s.stale {
+		if entry.Retired || s.Where != "" && entry.Bounds != nil {
+			finished.Scope = append(finished.Scope, entry.Part)
+		}
+	}
 	err := poller.Swap(ctx, store, events.SnapshotsKey(pipeline, table.Schema, table.Name), func(stored *[]events.Snapshot) error {
-		records := append(slices.DeleteFunc(*stored, func(r events.Snapshot) bool { return r.ID == finished.ID }), finished)
+		records := slices.DeleteFunc(*stored, func(r events.Snapshot) bool { return r.ID == finished.ID })
+		if finished.Number = 1; len(records) > 0 {
+			finished.Number += records[len(records)-1].Number
+		}
+		records = append(records, finished)
 		for tooMany(records) {
 			// The oldest goes, unless it is the only whole one.
 			oldest := 0

@@ -112,12 +112,12 @@ func (c *Coordinator) pick(current *state.State, list settings.TableList) ([]sta
 	if err := current.RequireSetUp(c.Settings.Name); err != nil {
 		return nil, err
 	}
-	tables, unmatched, err := state.Select(current.Tables, list)
+	tables, unmatched, err := state.Select(current.Present(), list)
 	if len(unmatched) == 0 {
 		return tables, err
 	}
 	var captured []string
-	for _, table := range current.Tables {
+	for _, table := range current.Present() {
 		captured = append(captured, table.String())
 	}
 	return nil, settings.Errorf("%s is not a captured table: add it to ROWFERRY_TABLES and run `rowferry setup`, or choose from %s", unmatched[0], wording.ListSome(captured))

@@ -58,6 +58,8 @@ type Table interface {
 	Order() string
 	// HiddenKey names a column of that key which a rule hides, or is empty. Ranges hold the key's values.
 	HiddenKey() string
+	// Shape saves the table's shape unless a row has, and returns its name.
+	Shape(ctx context.Context) (string, error)
 	// Extent covers the rows that exist now. It is nil if there are none.
 	Extent(ctx context.Context) (*state.Range, error)
 	// Sample returns keys that divide a range into parts of about one size, and the rows
@@ -66,6 +68,12 @@ type Table interface {
 	// Read publishes about limit rows from the start of a range, in one short query, and
 	// shows each one's key to published. It returns the key reached, or nil at the range's end.
 	Read(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) ([]string, error)
+}
+
+// Pruner is a Table whose database can pass over whole partitions.
+type Pruner interface {
+	// Prune says that the table's condition is on its partitions' bounds, so that every query should have it.
+	Prune()
 }
 
 // NotYetError says that a snapshot has to wait, through no fault of its own.
@@ -137,6 +145,8 @@ type tableAnswer struct {
 	// Order and Estimate come with a plan.
 	Order    string `json:"order,omitempty"`
 	Estimate int64  `json:"estimate,omitempty"`
+
+	SchemaVersion string `json:"schema_version,omitempty"`
 
 	Rows  int64  `json:"rows"`
 	Error string `json:"error,omitempty"`

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -44,7 +45,9 @@ type window struct {
 type tableProgress struct {
 	state.Snapshot
 	captured state.Table
-	running  int
+	// stale holds the entries that it brings.
+	stale   []state.Stale
+	running int
 	// setAside holds the ranges that are not to be tried again in this window.
 	setAside []state.Range
 
@@ -218,7 +221,7 @@ func (w *window) advance(e *tableProgress, a tableAnswer, r reply, run Holder) {
 		e.Order, e.Ranges, e.setAside, e.Rows, e.halted = "", nil, nil, 0, true
 		return
 	case a.Advanced:
-		e.progressed, e.Rows = true, e.Rows+a.Rows
+		e.progressed, e.Rows, e.SchemaVersion = true, e.Rows+a.Rows, cmp.Or(a.SchemaVersion, e.SchemaVersion)
 		run.CountRows(e.captured, a.Rows)
 		if !e.planned() {
 			e.Order, e.Estimate = a.Order, a.Estimate

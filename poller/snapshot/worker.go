@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
@@ -155,8 +156,14 @@ func (c *chunk) run(ctx context.Context) error {
 	return err
 }
 
+// condition is a snapshot's Where in plain text, and its Scoped.
+type condition struct {
+	where  string
+	scoped bool
+}
+
 // job finds the task's tables and their conditions, up to the first that was cancelled or has an error.
-func (c *chunk) job(current *state.State) (job Job, conditions []string, _ error) {
+func (c *chunk) job(current *state.State) (job Job, conditions []condition, _ error) {
 	job = Job{Opening: c.task.Opening, Checkpoint: current.Checkpoint}
 	tables, requests := state.ByID(current.Tables), map[string]*state.Snapshot{}
 	for i := range current.Snapshots {
@@ -170,12 +177,12 @@ func (c *chunk) job(current *state.State) (job Job, conditions []string, _ error
 		if err != nil {
 			return job, conditions, err
 		}
-		job.Tables, conditions = append(job.Tables, tables[requests[request].Table]), append(conditions, where)
+		job.Tables, conditions = append(job.Tables, tables[requests[request].Table]), append(conditions, condition{where, requests[request].Scoped})
 	}
 	return job, conditions, nil
 }
 
-func (c *chunk) readTables(ctx context.Context, reader Reader, tables []state.Table, conditions []string) error {
+func (c *chunk) readTables(ctx context.Context, reader Reader, tables []state.Table, conditions []condition) error {
 	out := &poller.Output{Sink: c.publisher, SaveShape: poller.ShapeSaver(c.Store, c.Settings.Name), Overflow: c.Overflow, Warn: c.warn}
 	for i, captured := range tables {
 		if i > 0 {
@@ -183,15 +190,35 @@ func (c *chunk) readTables(ctx context.Context, reader Reader, tables []state.Ta
 		}
 		read := c.last()
 		read.tracker.publisher, read.before = c.publisher, c.publisher.Published()
-		table, err := reader.Open(ctx, captured, conditions[i], out)
-		if err == nil {
-			err = c.work(ctx, table, read)
-		}
+		err := c.readTable(ctx, reader, captured, conditions[i], out)
 		if read.after = c.publisher.Published(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *chunk) readTable(ctx context.Context, reader Reader, captured state.Table, only condition, out *poller.Output) error {
+	table, err := reader.Open(ctx, captured, only.where, out)
+	if err != nil {
+		return err
+	}
+	if pruner, ok := table.(Pruner); ok && only.scoped {
+		pruner.Prune()
+	}
+	read := c.last()
+	if only.scoped && only.where == events.NoRows {
+		read.Order, read.Advanced = table.Order(), true
+	} else {
+		err = c.work(ctx, table, read)
+	}
+	if err != nil {
+		return err
+	}
+	if read.SchemaVersion, err = table.Shape(ctx); err != nil && c.publisher.Published() == read.before {
+		read.Advanced, read.tracker.marks = false, nil // A table without rows must not finish before its shape is saved.
+	}
+	return err
 }
 
 func (c *chunk) warn(message string) {

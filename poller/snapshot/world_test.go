@@ -278,6 +278,8 @@ func (t table) query(r state.Range) (rows []event) {
 	return rows
 }
 
+func (table) Shape(context.Context) (string, error) { return "", nil }
+
 func (table) Order() string     { return "key" }
 func (table) HiddenKey() string { return "" }
 func (table) Close()            {}

@@ -109,6 +109,11 @@ func (t *chunkedTable) Sample(ctx context.Context, r state.Range) ([][]string, i
 	return keys, int64(float64(len(keys)) / share), err
 }
 
+// Shape implements snapshot.Table.
+func (t *chunkedTable) Shape(ctx context.Context) (string, error) {
+	return t.encoder.Shape(ctx, t.table)
+}
+
 // scan is that of a capture.Pager.
 func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
 	b := &batch{}

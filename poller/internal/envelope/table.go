@@ -219,18 +219,32 @@ func (t *Table) find(setting, name string) (*field, error) {
 // A run may meet many tables for the first time, whose saves go on side by side.
 func (e *Encoder) saveShape(ctx context.Context, ev *event) error {
 	t := ev.table
+	err := e.out.Sink.SendAfter(ctx, e.shapeSaver(t))
+	if err == nil {
+		t.unsaved = nil
+	}
+	return err
+}
+
+func (e *Encoder) shapeSaver(t *Table) func(context.Context) error {
 	shape := t.unsaved
-	save := func(ctx context.Context) error {
+	return func(ctx context.Context) error {
 		if err := e.out.SaveShape(ctx, unquote(t.versionJSON), marshal(shape)); err != nil {
 			return fmt.Errorf("saving the shape of %s: %w", t.Name, err)
 		}
 		return nil
 	}
-	err := e.out.Sink.SendAfter(ctx, save)
-	if err == nil {
+}
+
+// Shape saves a table's shape unless an event has, and returns its name.
+func (e *Encoder) Shape(ctx context.Context, t *Table) (string, error) {
+	if t.unsaved != nil {
+		if err := e.shapeSaver(t)(ctx); err != nil {
+			return "", err
+		}
 		t.unsaved = nil
 	}
-	return err
+	return unquote(t.versionJSON), nil
 }
 
 // Outline gives the names by which settings match the table and its columns. It takes what the table was compiled from.

@@ -162,6 +162,9 @@ func (t *Chunks) Sample(ctx context.Context, r state.Range) (keys [][]string, ro
 	return slices.CompactFunc(keys, slices.Equal), rows, nil
 }
 
+// Shape implements snapshot.Table.
+func (t *Chunks) Shape(ctx context.Context) (string, error) { return t.encoder.Shape(ctx, t.compiled) }
+
 // scan is that of a capture.Pager.
 func (t *Chunks) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
 	var condition string

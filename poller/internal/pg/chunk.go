@@ -88,6 +88,11 @@ func (t *chunkedTable) restrict(ctx context.Context, where string) (err error) {
 	return err
 }
 
+// Shape implements snapshot.Table.
+func (t *chunkedTable) Shape(ctx context.Context) (string, error) {
+	return t.encoder.Shape(ctx, t.table)
+}
+
 // scan is that of a capture.Pager.
 func (t *chunkedTable) scan(ctx context.Context, r state.Range, limit int, published func(key [][]byte)) error {
 	rows := t.within(r)

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"encoding/json"
 	"slices"
 	"time"
 )
@@ -13,6 +14,10 @@ type Activity struct {
 	Retained  *Retained `json:"retained,omitempty"`
 	// Allowance spares the next run from finding the stream's limit again.
 	Allowance Allowance `json:"allowance,omitzero"`
+	// WatchedAt says that the changes without events from before it are in Stale, or have had their snapshots.
+	WatchedAt time.Time `json:"watched_at,omitzero"`
+	// Catalog is the source's summary of all Signatures, by which a run sees at a glance that none has changed.
+	Catalog json.RawMessage `json:"catalog,omitempty"`
 	// Counts holds the acknowledged events of each table, by its name.
 	Counts map[string]Counts `json:"counts,omitempty"`
 }

@@ -15,8 +15,10 @@ type Snapshot struct {
 	// Where is HiddenCondition if EncryptedWhere has the real one.
 	Where          string `json:"where,omitempty"`
 	EncryptedWhere []byte `json:"encrypted_where,omitempty"`
-	Paused         bool   `json:"paused,omitempty"`
-	Failed         bool   `json:"failed,omitempty"`
+	// Scoped says that Where is rowferry's own, for entries of Stale.
+	Scoped bool `json:"scoped,omitempty"`
+	Paused bool `json:"paused,omitempty"`
+	Failed bool `json:"failed,omitempty"`
 
 	// FirstPosition is that of its first window, and LastWindow the number of its latest.
 	FirstPosition string `json:"first_position,omitempty"`
@@ -25,6 +27,9 @@ type Snapshot struct {
 	Ranges []Range `json:"ranges,omitempty"`
 	// Order names the key that the ranges are in. If that changes, the table is planned again.
 	Order string `json:"order,omitempty"`
+
+	// SchemaVersion names the shape that the table was last read with.
+	SchemaVersion string `json:"schema_version,omitempty"`
 
 	Rows     int64 `json:"rows,omitempty"`
 	Estimate int64 `json:"estimate,omitempty"`
@@ -81,8 +86,12 @@ func (s *State) RequestSnapshots(tables []string, where string) {
 	}
 	s.Snapshots = slices.DeleteFunc(s.Snapshots, func(other Snapshot) bool { return requested[other.Table] })
 	for _, table := range tables {
-		s.Snapshots = append(s.Snapshots, Snapshot{Request: rand.Text()[:12], Table: table, Where: where})
+		s.Snapshots = append(s.Snapshots, newSnapshot(table, where))
 	}
+}
+
+func newSnapshot(table, where string) Snapshot {
+	return Snapshot{Request: rand.Text()[:12], Table: table, Where: where}
 }
 
 // DropSnapshot forgets a table's unfinished snapshot.
@@ -107,5 +116,7 @@ func (s *State) Capture(tables []Table, snapshotNew bool) {
 	s.RequestSnapshots(added, "")
 	s.Tables = tables
 	s.Snapshots = slices.DeleteFunc(s.Snapshots, func(snapshot Snapshot) bool { return !after[snapshot.Table] })
+	s.Signatures = slices.DeleteFunc(s.Signatures, func(signature Signature) bool { return !after[signature.Table] })
+	s.Stale = slices.DeleteFunc(s.Stale, func(entry Stale) bool { return !after[entry.Table] })
 	s.Unverified = slices.DeleteFunc(s.Unverified, func(id string) bool { return !after[id] })
 }

@@ -51,6 +51,9 @@ type State struct {
 	Skips      []Skip    `json:"skips,omitempty"`
 	Activity   Activity  `json:"activity,omitzero"`
 
+	Signatures []Signature `json:"signatures,omitempty"`
+	Stale      []Stale     `json:"stale,omitempty"`
+
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	Window    *Window    `json:"window,omitempty"`
 	// Windows counts those opened so far.

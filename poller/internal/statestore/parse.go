@@ -11,8 +11,9 @@ import (
 
 // A run reads the state each second, and a worker for each task. Its long lists are decoded only when they change.
 var (
-	lastTables    memo[state.Table]
-	lastSnapshots memo[state.Snapshot]
+	lastTables     memo[state.Table]
+	lastSignatures memo[state.Signature]
+	lastSnapshots  memo[state.Snapshot]
 )
 
 // memo is the list that was decoded last.
@@ -39,12 +40,15 @@ func (m *memo[T]) decode(text []byte) ([]T, bool) {
 // parse is state.Parse. The caller may change the result.
 func parse(value []byte) (state.State, error) {
 	var tables []state.Table
+	var signatures []state.Signature
 	var snapshots []state.Snapshot
 	s, err := state.Parse(replaceLarge(value, func(name string, member []byte) []byte {
 		decoded := false
 		switch name {
 		case `"tables"`:
 			tables, decoded = lastTables.decode(member)
+		case `"signatures"`:
+			signatures, decoded = lastSignatures.decode(member)
 		case `"snapshots"`:
 			snapshots, decoded = lastSnapshots.decode(member)
 		}
@@ -56,7 +60,7 @@ func parse(value []byte) (state.State, error) {
 	if err != nil {
 		return s, err
 	}
-	s.Tables = append(tables, s.Tables...)
+	s.Tables, s.Signatures = append(tables, s.Tables...), append(signatures, s.Signatures...)
 	for i := range snapshots {
 		snapshots[i].Ranges = slices.Clone(snapshots[i].Ranges)
 	}

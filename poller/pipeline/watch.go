@@ -1,0 +1,108 @@
+package pipeline
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/internal/wording"
+)
+
+// watchInterval is how often a lingering run looks for changes without events.
+const watchInterval = time.Second
+
+// watch has the source look for changes without events. One write saves them, the signatures that no longer show them, and their snapshots.
+func (r *Run) watch(ctx context.Context) error {
+	began, current := time.Now(), r.State()
+	known := poller.Watched{Summary: r.currentCatalog(), Signatures: current.Signatures}
+	now := known
+	if source, ok := r.pipeline.Source.(poller.Watcher); ok {
+		var err error
+		if now, err = source.Watch(ctx, known); err != nil {
+			return fmt.Errorf("looking for changes of the tables that have no events: %w", err)
+		}
+	}
+	rows := r.pipeline.Settings.Snapshot == "initial"
+	found := append(now.Stale, renamed(known.Signatures, now.Signatures)...)
+	current.Stale, current.Snapshots = slices.Clone(current.Stale), slices.Clip(current.Snapshots)
+	if len(found) > 0 || !slices.EqualFunc(known.Signatures, now.Signatures, sameSignature) || current.RequestRepairs(rows) {
+		saved, err := r.Update(ctx, func(s *state.State) error {
+			s.Signatures = now.Signatures
+			s.AddStale(found...)
+			s.RequestRepairs(rows)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		tables := state.ByID(saved.Present())
+		for _, entry := range found {
+			r.pipeline.Log.Info("a table changed without events", "table", tables[entry.Table].String(), "reason", entry.Reason)
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.activity.Catalog, r.activity.WatchedAt = now.Summary, began.UTC()
+	return nil
+}
+
+func (r *Run) currentCatalog() []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.activity.Catalog
+}
+
+func sameSignature(a, b state.Signature) bool {
+	return a.Table == b.Table && a.TableName == b.TableName && bytes.Equal(a.Source, b.Source)
+}
+
+// renamed tables need a snapshot, since consumers have none of their rows under the new name.
+func renamed(before, after []state.Signature) (found []state.Stale) {
+	was := make(map[string]*state.Signature, len(before))
+	for i := range before {
+		was[before[i].Table] = &before[i]
+	}
+	for _, is := range after {
+		if old := was[is.Table]; old != nil && old.TableName != is.TableName {
+			found = append(found, state.Stale{Table: is.Table, Reason: "it was renamed from " + old.String()})
+		}
+	}
+	return found
+}
+
+// staleReasons says, by present name, why consumers lack rows of each table that they do.
+func staleReasons(s *state.State) map[string]string {
+	if len(s.Stale) == 0 {
+		return nil
+	}
+	tables, reasons := state.ByID(s.Present()), map[string]string{}
+	for _, entry := range slices.Backward(s.Stale) {
+		if entry.Where != events.NoRows {
+			reasons[tables[entry.Table].String()] = entry.Reason
+		}
+	}
+	return reasons
+}
+
+// staleWarning is empty unless a stale table waits for a person.
+func staleWarning(s *state.State) string {
+	active := map[string]bool{}
+	for _, snapshot := range s.Snapshots {
+		active[snapshot.Table] = snapshot.Active()
+	}
+	unattended := state.State{Checkpoint: s.Checkpoint, Signatures: s.Signatures}
+	unattended.Stale = slices.DeleteFunc(slices.Clone(s.Stale), func(entry state.Stale) bool { return active[entry.Table] })
+	var problems []string
+	for table, reason := range staleReasons(&unattended) {
+		problems = append(problems, fmt.Sprintf("%s (%s)", table, reason))
+	}
+	if slices.Sort(problems); problems == nil {
+		return ""
+	}
+	return "these tables changed without events, and are stale for consumers until each has had a snapshot: " + wording.ListSome(problems) + ". Run `rowferry snapshot` for them"
+}

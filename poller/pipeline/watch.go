@@ -28,8 +28,8 @@ func (r *Run) watch(ctx context.Context) error {
 		}
 	}
 	rows := r.pipeline.Settings.Snapshot == "initial"
-	found := append(now.Stale, renamed(known.Signatures, now.Signatures)...)
-	current.Stale, current.Snapshots = slices.Clone(current.Stale), slices.Clip(current.Snapshots)
+	found := append(now.Stale, state.Renamed(known.Signatures, now.Signatures)...)
+	current.Stale, current.Snapshots = slices.Clone(current.Stale), slices.Clone(current.Snapshots)
 	if len(found) > 0 || !slices.EqualFunc(known.Signatures, now.Signatures, sameSignature) || current.RequestRepairs(rows) {
 		saved, err := r.Update(ctx, func(s *state.State) error {
 			s.Signatures = now.Signatures
@@ -59,20 +59,6 @@ func (r *Run) currentCatalog() []byte {
 
 func sameSignature(a, b state.Signature) bool {
 	return a.Table == b.Table && a.TableName == b.TableName && bytes.Equal(a.Source, b.Source)
-}
-
-// renamed tables need a snapshot, since consumers have none of their rows under the new name.
-func renamed(before, after []state.Signature) (found []state.Stale) {
-	was := make(map[string]*state.Signature, len(before))
-	for i := range before {
-		was[before[i].Table] = &before[i]
-	}
-	for _, is := range after {
-		if old := was[is.Table]; old != nil && old.TableName != is.TableName {
-			found = append(found, state.Stale{Table: is.Table, Reason: "it was renamed from " + old.String()})
-		}
-	}
-	return found
 }
 
 // staleReasons says, by present name, why consumers lack rows of each table that they do.

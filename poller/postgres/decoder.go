@@ -34,6 +34,8 @@ type decoder struct {
 		sequencePrefix int
 	}
 	change envelope.Change
+	// described holds the IDs in the last two Relation messages since a change.
+	described [2]string
 }
 
 // step is a message and what accept found out about it.
@@ -58,7 +60,12 @@ func (d *decoder) accept(ctx context.Context, at pg.LSN, data []byte) error {
 	t := &d.accepted
 	if data[0] == insertMessage || data[0] == updateMessage || data[0] == deleteMessage {
 		// Counting comes before any filter, so that a position does not depend on the settings.
-		t.index++
+		if t.index++; d.described[1] != "" {
+			if !t.behind {
+				d.notePartitionWritten()
+			}
+			d.described = [2]string{}
+		}
 		if t.behind || d.published(t.index) && !d.settings.ProvideTransactionMetadata {
 			return nil
 		}
@@ -114,6 +121,7 @@ func (d *decoder) published(index uint64) bool {
 
 func (d *decoder) acceptRelation(ctx context.Context, data []byte) error {
 	id, described := d.message.relations[0], d.message.layout
+	d.described = [2]string{d.described[1], strconv.FormatUint(uint64(id), 10)}
 	if previous := d.relations.known[id]; previous != nil {
 		if previous.message == string(data) {
 			return nil
@@ -136,6 +144,7 @@ func (d *decoder) acceptRelation(ctx context.Context, data []byte) error {
 // acceptTruncate gives each of the tables a change of its own.
 func (d *decoder) acceptTruncate(ctx context.Context, at pg.LSN) error {
 	ids := slices.Clone(d.message.relations)
+	d.described = [2]string{}
 	if err := d.finish(ctx); err != nil || d.accepted.behind {
 		return err
 	}
@@ -145,6 +154,7 @@ func (d *decoder) acceptTruncate(ctx context.Context, at pg.LSN) error {
 		table, err := d.relations.resolve(ctx, id)
 		if err == nil && table != nil && !seen[table.id] {
 			if seen[table.id] = true; table == d.relations.known[id] || d.truncatesTable(table, ids) {
+				d.truncated[table.id] = d.accepted.xid
 				err = d.apply(ctx, step{at, d.accepted.index, table}, &message{kind: truncateMessage})
 			}
 		}

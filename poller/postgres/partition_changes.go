@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
@@ -62,7 +61,6 @@ func (d *decoder) truncatesTable(table *relation, ids []uint32) bool {
 	}
 	for other, known := range d.Partitions {
 		if known.Table == table.id && known.Gone == 0 && known.Since <= d.accepted.commit && !truncated[other] {
-			d.out.Warn(fmt.Sprintf("a partition of %s was truncated, which has no event: take a snapshot of the table", table.Name))
 			return false
 		}
 	}

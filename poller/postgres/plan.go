@@ -178,9 +178,6 @@ func (s *Source) checkEvents(ctx context.Context, p *plan, c *checkpoint, out *p
 	c.tables = p.captured(c.tables)
 	for _, table := range p.catalog.Tables {
 		table.Warn(out.Warn, p.publishes)
-		if table.Partitioned {
-			out.Warn(fmt.Sprintf("Postgres logs nothing when one partition of %s is attached, detached, truncated or dropped: take a snapshot after doing so", table.TableName))
-		}
 	}
 	for _, table := range p.wanted.Tables {
 		if p.needsByPartition(table) {

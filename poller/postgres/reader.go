@@ -29,6 +29,8 @@ type reader struct {
 	encoder      *envelope.Encoder
 	decoder      *decoder
 	size         *callSize
+	// truncated holds, by table, the transaction of its last TRUNCATE event.
+	truncated map[string]uint32
 
 	// copyName is that of the temporary slot. The server drops it on any error, and then copied is false.
 	copyName                string

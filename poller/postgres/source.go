@@ -57,6 +57,8 @@ type details struct {
 	Hidden map[string]map[int]string `json:"hidden,omitempty"`
 	// Partitions holds, by ID, those that are published one by one, until the log has no more of their changes.
 	Partitions map[string]partition `json:"partitions,omitempty"`
+	// Written holds the table of each partition that has had a change, until a signature is known to have the partition.
+	Written map[string]string `json:"written,omitempty"`
 	// Incomplete holds the tables for which the next read must request a snapshot.
 	Incomplete []string `json:"incomplete,omitempty"`
 	// LastRunRows is set while runs end in the middle of a call: the rows that the last one got through.
@@ -97,7 +99,7 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 		s.reader.closeBacklogStream(context.Background())
 		s.main.Close() // with any copy of the earlier slot
 	}
-	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position}
+	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position, truncated: map[string]uint32{}}
 	return nil
 }
 

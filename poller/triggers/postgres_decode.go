@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/rowferry/rowferry/poller/internal/capture"
@@ -20,6 +21,8 @@ type postgresDecoder struct {
 	layouts       map[string]*postgresLayout
 	latest        *postgresLayout
 	before, after fields
+	// truncated holds, by table, the transaction of its last TRUNCATE event.
+	truncated map[string]uint32
 }
 
 type postgresLayout struct {
@@ -71,7 +74,13 @@ func (p *postgresEngine) split(e *entry, change *envelope.Change) (_ []byte, err
 	if change.Details == nil {
 		change.Details = make([][]byte, pg.DetailCount)
 	}
-	change.Details[pg.DetailXID] = e.origin
+	if change.Details[pg.DetailXID] = e.origin; e.op == envelope.Truncate {
+		xid, _ := strconv.ParseUint(string(e.origin), 10, 32)
+		if p.truncated == nil {
+			p.truncated = map[string]uint32{}
+		}
+		p.truncated[string(e.table)] = uint32(xid)
+	}
 	if change.Before, err = p.latest.row(&p.before, e.before); err == nil {
 		change.After, err = p.latest.row(&p.after, e.after)
 	}

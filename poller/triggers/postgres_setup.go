@@ -241,14 +241,14 @@ func (p *postgresEngine) script(planned *plan) (script string) {
 const postgresExamineSQL = `SELECT json_build_object('role', current_user,
 	'readers', array(SELECT quote_ident(rolname) FROM (` + readersSQL + `) r WHERE NOT rolbypassrls
 		AND EXISTS (SELECT FROM pg_class WHERE oid = ANY ($1::oid[]) AND relrowsecurity AND NOT pg_has_role(r.oid, relowner, 'USAGE')) ORDER BY 1),
-	'tables', json_object_agg(oid, json_build_object('secured', row_security_active(oid), 'unlogged', relpersistence = 'u')))
+	'tables', json_object_agg(oid, json_build_object('secured', row_security_active(oid))))
 FROM pg_class WHERE oid = ANY ($1::oid[])`
 
 func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capture.Listed) (findings capture.Findings, err error) {
 	var found struct {
 		Role    string
 		Readers []string
-		Tables  map[string]struct{ Secured, Unlogged bool }
+		Tables  map[string]struct{ Secured bool }
 	}
 	if err := p.main.Read(ctx, &found, pg.Query(postgresExamineSQL, pg.ArrayOf(capture.IDs(tables)))); err != nil {
 		return nil, fmt.Errorf("checking the user's rights: %w", err)
@@ -258,7 +258,7 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capt
 		return nil, err
 	}
 	role := pg.Identifier(found.Role)
-	var unreadable, grants, secured, partitioned []string
+	var unreadable, grants, secured []string
 	for _, table := range tables {
 		facts, name := found.Tables[table.ID], pg.TableIdentifier(table.TableName)
 		if slices.Contains(denied, table.ID) {
@@ -267,13 +267,6 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capt
 		}
 		if facts.Secured {
 			secured = append(secured, table.String())
-		}
-		if table.Partitioned {
-			partitioned = append(partitioned, table.String())
-		}
-		if facts.Unlogged {
-			findings.Advice("unlogged-table", fmt.Sprintf("a crash empties the unlogged table %s, and no trigger sees that", table),
-				"Take a snapshot after a crash, or make it logged.", "ALTER TABLE "+name+" SET LOGGED")
 		}
 	}
 	if unreadable != nil { // The log needs no right on the tables, so it is a fault only if a first snapshot is wanted.
@@ -286,10 +279,6 @@ func (p *postgresEngine) examine(ctx context.Context, _ *listing, tables []*capt
 	if len(found.Readers) > 0 {
 		findings.Advice("log-open-to-readers", "pg_read_all_data lets these roles read the log, which holds rows that row-level security hides from them: "+wording.ListSome(found.Readers),
 			"If they are not trusted with that, grant them SELECT table by table instead.", "REVOKE pg_read_all_data FROM "+strings.Join(found.Readers, ", "))
-	}
-	if partitioned != nil {
-		findings.Advice("partitions-unseen", "no trigger fires when one partition is attached, detached, truncated or dropped, in "+wording.ListSome(partitioned),
-			"Take a snapshot after doing so.")
 	}
 	return findings, nil
 }

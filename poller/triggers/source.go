@@ -34,6 +34,8 @@ type engine interface {
 	queue
 	decoder
 	installer
+	// watch is Watch of a poller.Watcher, but sets no barrier.
+	watch(ctx context.Context, c *checkpoint, known poller.Watched) (poller.Watched, error)
 	// floor returns once the server that snapshots read has all that is committed now.
 	floor(ctx context.Context, c *checkpoint) (string, error)
 	checkSnapshot(ctx context.Context, c *checkpoint, tables []state.Table, where string) error

@@ -66,9 +66,10 @@ func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, 
 		return err
 	}
 	var missing []string
+	known := state.ByID(tables)
 	for _, table := range wanted.Tables {
 		switch {
-		case capture.IndexOf(tables, table.ID) >= 0:
+		case known[table.ID].ID != "":
 		case table.Published:
 			tables = append(tables, newTable(table, log))
 		default:
@@ -91,11 +92,16 @@ type barrier struct {
 
 // newTable captures a table from now on.
 func newTable(table *capture.Listed, log *logState) state.Table {
+	return state.Table{ID: table.ID, TableName: table.TableName, Binding: table.Binding, Barrier: log.barrier()}
+}
+
+// barrier is the present.
+func (l *logState) barrier() string {
 	var newest uint32
-	if len(log.Running) > 0 {
-		newest = slices.MaxFunc(log.Running, func(a, b uint32) int { return int(int32(a - b)) })
+	if len(l.Running) > 0 {
+		newest = slices.MaxFunc(l.Running, func(a, b uint32) int { return int(int32(a - b)) })
 	}
-	return state.Table{ID: table.ID, TableName: table.TableName, Binding: table.Binding, Barrier: fmt.Sprint(log.Newest, newest)}
+	return fmt.Sprint(l.Newest, newest)
 }
 
 func parseBarrier(text string) (b barrier) {

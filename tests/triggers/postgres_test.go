@@ -97,7 +97,6 @@ func TestAHiddenColumnStaysHiddenThroughARenameOnPostgres(t *testing.T) {
 func TestPartitionsComeAndGoButMustKeepTheirTriggers(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t).ready(items + " PARTITION BY LIST (id); CREATE TABLE one PARTITION OF items FOR VALUES IN (1)")
-	same(t, 1, len(r.Findings("partitions-unseen")))
 	r.exec("CREATE TABLE two PARTITION OF items FOR VALUES IN (2); DROP TABLE one")
 	r.exec("INSERT INTO two VALUES (2, 'b')")
 	r.expect(`c {"id":2} {"id":2,"name":"b"}`)

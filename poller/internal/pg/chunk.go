@@ -33,6 +33,8 @@ type chunkedTable struct {
 	schemas []string
 	// condition joins the publication's row filter and the request's.
 	condition string
+	// pruning is the same if it is on the partitions' bounds, and otherwise empty.
+	pruning string
 
 	encoder *envelope.Encoder
 	table   *envelope.Table
@@ -87,6 +89,9 @@ func (t *chunkedTable) restrict(ctx context.Context, where string) (err error) {
 	}
 	return err
 }
+
+// Prune implements snapshot.Pruner.
+func (t *chunkedTable) Prune() { t.pruning = t.condition }
 
 // Shape implements snapshot.Table.
 func (t *chunkedTable) Shape(ctx context.Context) (string, error) {

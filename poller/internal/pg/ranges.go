@@ -38,7 +38,7 @@ func (t *chunkedTable) within(r state.Range) Statement {
 	if st.SQL = compare("<=", r.Through); r.After != nil {
 		st.SQL += " AND " + compare(">", r.After)
 	}
-	if !t.byBlock {
+	if st.SQL += t.pruning; !t.byBlock {
 		return st
 	}
 	first, last := blockOf(r.After), blockOf(r.Through)
@@ -93,7 +93,7 @@ func (t *chunkedTable) Extent(ctx context.Context) (*state.Range, error) {
 		}
 		return &state.Range{Through: blockStart(size.Longest)}, nil
 	}
-	last, err := t.rows(ctx, Query(fmt.Sprintf("SELECT %s FROM %s ORDER BY %s LIMIT 1", t.keyList(""), t.From(), t.keyList(" DESC"))))
+	last, err := t.rows(ctx, Query(fmt.Sprintf("SELECT %s FROM %s WHERE true%s ORDER BY %s LIMIT 1", t.keyList(""), t.From(), t.pruning, t.keyList(" DESC"))))
 	if err != nil || last == nil {
 		return nil, err
 	}

@@ -48,6 +48,20 @@ func (s *State) Present() []Table {
 	return tables
 }
 
+// Renamed finds the tables with a new name, under which consumers have none of their rows.
+func Renamed(before, after []Signature) (found []Stale) {
+	was := make(map[string]*Signature, len(before))
+	for i := range before {
+		was[before[i].Table] = &before[i]
+	}
+	for _, is := range after {
+		if old := was[is.Table]; old != nil && old.TableName != is.TableName {
+			found = append(found, Stale{Table: is.Table, Reason: "it was renamed from " + old.String()})
+		}
+	}
+	return found
+}
+
 // waiting groups by table the entries of Stale that no unfinished snapshot is bringing.
 func (s *State) waiting() (byTable map[string][]*Stale, pending map[string]*Snapshot) {
 	byTable, pending = map[string][]*Stale{}, map[string]*Snapshot{}
@@ -80,6 +94,17 @@ func (s *State) AddStale(found ...Stale) {
 func (s *State) RequestRepairs(rows bool) (changed bool) {
 	if len(s.Stale) == 0 {
 		return false
+	}
+	// A condition of rowferry's own fails if its column has been renamed since.
+	failing := map[string]bool{}
+	s.Snapshots = slices.DeleteFunc(s.Snapshots, func(snapshot Snapshot) bool {
+		failing[snapshot.Table] = snapshot.Scoped && snapshot.Where != events.NoRows && snapshot.Failures > 1
+		return failing[snapshot.Table]
+	})
+	for i, entry := range s.Stale {
+		if failing[entry.Table] {
+			s.Stale[i].Where = ""
+		}
 	}
 	byTable, pending := s.waiting()
 	var added []Snapshot

@@ -1,0 +1,72 @@
+// Package drift tests that the warehouse ends equal to the source, whatever is done to that.
+package drift
+
+import (
+	"flag"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/tests/internal/harness"
+	"github.com/rowferry/rowferry/tests/internal/testbed"
+)
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more run at once than there are cores.
+	_ = flag.Set("test.parallel", "4")
+	testbed.Main(m)
+}
+
+// copied is a pipeline from Postgres, and its warehouse.
+type copied struct {
+	*harness.Pipeline
+	source, warehouse *testbed.Database
+}
+
+func bothWays(t *testing.T, test func(t *testing.T, capture string)) {
+	t.Parallel()
+	for _, capture := range []string{"log", "triggers"} {
+		t.Run(capture, func(t *testing.T) {
+			t.Parallel()
+			test(t, capture)
+		})
+	}
+}
+
+// copyOf returns once the warehouse has the first snapshots.
+func copyOf(t *testing.T, capture, schema string, settings ...string) *copied {
+	t.Helper()
+	c := &copied{warehouse: testbed.NewDatabase(t)}
+	c.Pipeline, c.source = harness.OnPostgres(t, schema, append([]string{"CAPTURE=" + capture, "WAREHOUSE=" + c.warehouse.URL}, settings...)...)
+	c.Ready().Must("apply", "--once")
+	return c
+}
+
+// settle does what the schedulers would, and returns how many rows snapshots have published.
+func (c *copied) settle() (read int) {
+	c.T.Helper()
+	for range 2 { // apply may request a snapshot.
+		for _, record := range c.Next() {
+			if record.Event.Op == events.OpRead {
+				read++
+			}
+		}
+		c.Must("apply", "--once")
+		if c.State()["snapshots"] == nil {
+			break
+		}
+	}
+	return read
+}
+
+// expectEqual compares a table's rows by plain SQL, in the source's columns.
+func (c *copied) expectEqual(table string) {
+	c.T.Helper()
+	columns := testbed.Column[string](c.T, c.source, `SELECT format('quote_nullable(%I)', attname) FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table)
+	query := fmt.Sprintf("SELECT concat_ws(' ', %s) FROM %s ORDER BY 1", strings.Join(columns, ", "), table)
+	want, got := strings.Join(testbed.Column[string](c.T, c.source, query), "\n"), strings.Join(testbed.Column[string](c.T, c.warehouse, query), "\n")
+	if got != want {
+		c.T.Fatalf("%s has in the warehouse\n%.1500s\nand at the source\n%.1500s", table, got, want)
+	}
+}

@@ -11,6 +11,8 @@ type GapError struct {
 	Reason string
 	// Tables holds the IDs of the tables concerned. It is empty if the whole log is.
 	Tables []string
+	// Replaced says that each of those has only given its name to another table, which is then a new one.
+	Replaced bool
 	// Elsewhere says that this may only be the wrong database, so that the gap is not remembered.
 	Elsewhere bool
 	// NeedsPerson says that recovering unattended could follow the wrong server from then on.

@@ -47,8 +47,9 @@ func Discard() *Output { return &Output{Warn: func(string) {}} }
 // Table is a table's columns before any rule, with every name that a setting may know them by.
 type Table struct {
 	// Names has its present name first.
-	Names   []settings.TableName
-	Columns []Column
+	Names       []settings.TableName
+	Columns     []Column
+	Partitioned bool
 	// Topic is empty if its rows choose their own.
 	Topic string
 }

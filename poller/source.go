@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // Source is a database's log of changes. One goroutine uses it at a time.
@@ -77,6 +78,13 @@ type Watched struct {
 	Signatures []state.Signature
 	// Stale holds what this call has found.
 	Stale []state.Stale
+}
+
+// Follower is a Source whose Setup may run unattended, since its Check refuses whatever could break the application's writes.
+type Follower interface {
+	// NeedSetup lists the wanted tables that the last Read found uncaptured, or captured only in part.
+	// The source warns of them only if NEW_TABLES is warn.
+	NeedSetup() []settings.TableName
 }
 
 // Provisioner makes and removes what a Source needs in its database. Checkpoints that it

@@ -60,6 +60,12 @@ func (r *Run) setUp(ctx context.Context, v *revision) error {
 		return err
 	}
 	defer r.warnOfStandingFaults()
+	if _, err := r.Update(ctx, func(s *state.State) error {
+		s.TakesOn = true
+		return nil
+	}); err != nil {
+		return err
+	}
 	return r.provision(ctx, r.State().Checkpoint, r.pipeline.Settings.Snapshot == "initial")
 }
 
@@ -179,7 +185,7 @@ func (r *Run) provision(ctx context.Context, from state.Checkpoint, snapshots bo
 	_, err = r.Update(ctx, func(s *state.State) error {
 		s.Tables = from.Tables
 		s.Capture(next.Tables, snapshots)
-		s.Checkpoint, s.Creating, s.Gap = next, false, nil
+		s.Checkpoint, s.Creating, s.Gap, s.Waiting = next, false, nil, nil
 		return nil
 	})
 	if r.noteTables(next.Tables); err != nil {

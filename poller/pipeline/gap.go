@@ -11,7 +11,7 @@ import (
 
 func (r *Run) knownGap() *poller.GapError {
 	if gap := r.State().Gap; gap != nil {
-		return &poller.GapError{Reason: gap.Reason, Tables: gap.Tables}
+		return &poller.GapError{Reason: gap.Reason, Tables: gap.Tables, Replaced: gap.Replaced}
 	}
 	return nil
 }
@@ -25,7 +25,7 @@ func (r *Run) noteGap(ctx context.Context, err error) error {
 	ctx, cancel := cleanupContext(ctx, storeTimeout)
 	defer cancel()
 	_, saveErr := r.Update(ctx, func(s *state.State) error {
-		s.Gap = &state.Gap{Reason: gap.Reason, Tables: gap.Tables}
+		s.Gap = &state.Gap{Reason: gap.Reason, Tables: gap.Tables, Replaced: gap.Replaced}
 		return nil
 	})
 	return errors.Join(err, saveErr)

@@ -97,6 +97,7 @@ func (r *Run) takeOver(ctx context.Context, by taker) error {
 	}
 	_, err = r.Update(ctx, func(s *state.State) error {
 		s.Checkpoint, s.Epoch, s.Adopted, s.Format, s.Settings = found.Checkpoint, epoch, !found.Ours, state.Format, p.Settings.Record()
+		s.TakesOn = owner.Settings != ""
 		s.Unclaimed = s.Adopted && by == byPoll && owner.Pipeline == ""
 		for _, table := range s.Tables {
 			if found.Ours || owner.Pipeline != "" || by != bySetup {

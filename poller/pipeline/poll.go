@@ -34,7 +34,8 @@ func (p *Pipeline) Poll(ctx context.Context) (Result, error) {
 	caughtUp := false
 	conclude := func(r *Run, err error) Result {
 		result := p.result(r, began)
-		result.CaughtUp = err == nil && caughtUp && !r.snapshotPending()
+		result.NeedsAdmin = r != nil && r.newTablesDue
+		result.CaughtUp = err == nil && caughtUp && !r.snapshotPending() && !result.NeedsAdmin
 		return result
 	}
 	run, err := p.withLease(ctx, waitCtx, wait, func(ctx context.Context, r *Run) (err error) {
@@ -65,6 +66,7 @@ func (r *Run) poll(ctx context.Context, plan schedule) (caughtUp bool, err error
 	readCtx, cancel := plan.reading(ctx)
 	defer cancel()
 	defer r.warnOfStandingFaults()
+	defer r.warnOfWaitingTables()
 	if err := r.AwaitWindow(readCtx); interrupted(readCtx, err) {
 		return false, nil
 	} else if err != nil {
@@ -101,6 +103,13 @@ func (r *Run) poll(ctx context.Context, plan schedule) (caughtUp bool, err error
 	case err == nil:
 		caughtUp, err = r.relay(ctx, plan)
 		err = r.noteGap(ctx, err)
+	}
+	if r.newTablesDue = r.newTablesDue && err == nil || errors.As(err, &gap) && r.replaces(gap); r.newTablesDue && r.pipeline.Settings.AdminFunction == "" {
+		r.newTablesDue = false
+		if err = r.takeOn(readCtx); err == nil && readCtx.Err() == nil {
+			caughtUp, err = r.relay(ctx, plan)
+			err = r.noteGap(ctx, err)
+		}
 	}
 	if recovers() {
 		if err := r.mayRecover(readCtx, gap); err != nil {
@@ -161,6 +170,8 @@ type Pipeline struct {
 	// Overflow is nil if an event that is too large for the stream fails the run.
 	Overflow  poller.Overflow
 	Snapshots *snapshot.Coordinator
+	// AskedAdmin says that the admin function has just had its turn, so that a poll goes on despite new tables.
+	AskedAdmin bool
 	// SettingsErr says that a secret among the settings could not be fetched. No change is then read.
 	SettingsErr error
 }

@@ -61,10 +61,14 @@ func (r *Run) admit(ctx context.Context, repartitioned bool) error {
 	case err != nil || current.Position == "":
 		return err
 	case current.Settings == nil:
-		return r.upgrade(ctx, repartitioned)
+		err = r.upgrade(ctx, repartitioned)
+	default:
+		r.useRecordedTables(&current)
 	}
-	r.useRecordedTables(&current)
-	return nil
+	if r.pipeline.Settings.NewTables = cmp.Or(current.Settings["NEW_TABLES"], "capture"); !current.TakesOn {
+		r.pipeline.Settings.NewTables = "warn"
+	}
+	return err
 }
 
 // useRecordedTables keeps a run with another list from taking a table on, or passing one over.
@@ -89,7 +93,7 @@ func (r *Run) useRecordedTables(current *state.State) {
 		r.Warn("these tables match ROWFERRY_TABLES, but are not captured: " + wording.ListSome(missing) + ". Run `rowferry setup`")
 	}
 	if len(surplus)+len(missing) == 0 {
-		r.Warn("ROWFERRY_TABLES or ROWFERRY_TABLES_EXCLUDE is not as setup recorded it, so tables that only the new value has are not captured: run `rowferry setup`")
+		r.Warn("ROWFERRY_TABLES, ROWFERRY_TABLES_EXCLUDE or ROWFERRY_NEW_TABLES is not as setup recorded it, so the recorded value counts: run `rowferry setup`")
 	}
 	s.Tables, s.TablesExclude = listed, excluded
 }
@@ -115,17 +119,21 @@ func (p *Pipeline) topics(tables []poller.Table) (topics []string) {
 
 // check fails if the source could not be set up, or a topic has no stream.
 func (r *Run) check(ctx context.Context, saved state.Checkpoint) error {
-	p := r.pipeline
-	tables, err := p.checkSource(ctx, &poller.Output{Warn: r.Warn}, saved, len(r.State().Tables))
+	_, err := r.pipeline.checkAll(ctx, &poller.Output{Warn: r.Warn}, saved, len(r.State().Tables))
+	return err
+}
+
+func (p *Pipeline) checkAll(ctx context.Context, out *poller.Output, saved state.Checkpoint, captured int) ([]poller.Table, error) {
+	tables, err := p.checkSource(ctx, out, saved, captured)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, topic := range p.topics(tables) {
 		if _, err := poller.LookUp(ctx, p.Stream, topic); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return tables, nil
 }
 
 // RequestSnapshot checks a request and saves it. It needs no lease: a holder sees it within a second.

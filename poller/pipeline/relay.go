@@ -135,7 +135,14 @@ func (r *Run) alternate(ctx context.Context, plan schedule, outcome *relayOutcom
 			if err := r.watch(ctx); err != nil {
 				return err
 			}
-			watched = time.Now()
+			due, err := r.noteNewTables(ctx)
+			if err != nil {
+				return err
+			}
+			if watched = time.Now(); due && caughtUp && !r.paused() {
+				r.newTablesDue = true
+				return nil
+			}
 		}
 		pending := r.snapshotPending()
 		if pending && !r.paused() && turn {

@@ -36,6 +36,8 @@ type Result struct {
 	Changes []string `json:"changes,omitempty"`
 	// Snapshots lists those that are unfinished.
 	Snapshots []SnapshotProgress `json:"snapshots,omitempty"`
+	// NeedsAdmin asks the caller to have the function in ADMIN_FUNCTION set up new tables.
+	NeedsAdmin bool `json:"-"`
 	// Error is why the run failed. A function raises it instead.
 	Error string `json:"error,omitempty"`
 }

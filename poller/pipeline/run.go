@@ -26,6 +26,8 @@ type Run struct {
 	pipeline  *Pipeline
 	lease     *lease
 
+	// newTablesDue says that the relay stopped for a setup of new tables. A run tries that once.
+	newTablesDue, triedNewTables bool
 	// saving makes checkpoints reach the store in the order in which they were taken.
 	saving statestore.Mutex
 

@@ -116,6 +116,7 @@ func (c *checkpoint) reconcilePartitions(st *status, known map[string]bool, warn
 			}
 		}
 		if waiting != nil {
+			c.needSetup = append(c.needSetup, st.ByID[table.ID].TableName)
 			warn(fmt.Sprintf("these partitions of %s are not published yet: %s. Give each a replica identity, and run `rowferry setup`. If one has rows by then, the table gets a snapshot", table, wording.ListSome(waiting)))
 		}
 	}

@@ -73,6 +73,8 @@ type checkpoint struct {
 	details
 	position logPosition
 	tables   []state.Table
+	// needSetup is what the last reconcile found.
+	needSetup []settings.TableName
 }
 
 func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {
@@ -105,6 +107,9 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 
 // Read implements poller.Source.
 func (s *Source) Read(ctx context.Context) (bool, error) { return s.reader.read(ctx) }
+
+// NeedSetup implements poller.Follower.
+func (s *Source) NeedSetup() []settings.TableName { return s.reader.needSetup }
 
 // Heartbeat implements poller.Source.
 func (s *Source) Heartbeat(ctx context.Context) error {

@@ -58,6 +58,7 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 		return err
 	}
 	var missing []string
+	c.needSetup = nil
 	for _, table := range w.Tables {
 		// A detached partition is still published, but the column rules of its table no longer reach it.
 		_, wasPartition := c.Partitions[table.ID]
@@ -65,6 +66,8 @@ func (c *checkpoint) reconcile(st *status, s *settings.Settings, warn func(strin
 		case known[table.ID]:
 		case table.Published && !wasPartition, st.publishedByPartition(table) && !slices.ContainsFunc(st.leaves(table.ID), func(leaf *capture.Listed) bool { return known[leaf.ID] }):
 			tables = append(tables, st.capture(table))
+		case s.NewTables == "capture":
+			c.needSetup = append(c.needSetup, table.TableName)
 		default:
 			missing = append(missing, table.String())
 		}

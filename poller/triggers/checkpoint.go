@@ -30,6 +30,8 @@ type checkpoint struct {
 	details
 	position logPosition
 	tables   []state.Table
+	// needSetup is what the last reconcile found.
+	needSetup []settings.TableName
 }
 
 func parseCheckpoint(saved state.Checkpoint) (*checkpoint, error) {

@@ -79,6 +79,9 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 // Read implements poller.Source.
 func (s *Source) Read(ctx context.Context) (bool, error) { return s.reader.read(ctx) }
 
+// NeedSetup implements poller.Follower.
+func (s *Source) NeedSetup() []settings.TableName { return s.reader.needSetup }
+
 // Heartbeat implements poller.Source.
 func (s *Source) Heartbeat(ctx context.Context) error {
 	return s.reader.encoder.Heartbeat(ctx, s.reader.position.append(nil))

@@ -47,6 +47,7 @@ func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, 
 		return gap, nil
 	})
 	var tables []state.Table
+	c.needSetup = nil
 	for _, m := range matches {
 		switch {
 		case m.Gap != "":
@@ -54,6 +55,8 @@ func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, 
 			warn(m.DroppedWarning())
 		case !capture.Named(s, m.Now.TableName):
 			warn(fmt.Sprintf("the table %s is captured, though ROWFERRY_TABLES does not have that name: correct it if need be, and run `rowferry setup`", m.Now.TableName))
+		case l.outdated[m.ID] != "" && s.NewTables == "capture":
+			c.needSetup = append(c.needSetup, m.Now.TableName)
 		case l.outdated[m.ID] != "":
 			warn(l.outdated[m.ID] + ": run `rowferry setup`")
 		}
@@ -72,6 +75,8 @@ func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, 
 		case known[table.ID].ID != "":
 		case table.Published:
 			tables = append(tables, newTable(table, log))
+		case s.NewTables == "capture":
+			c.needSetup = append(c.needSetup, table.TableName)
 		default:
 			missing = append(missing, table.String())
 		}

@@ -24,7 +24,7 @@ var free = []string{
 	"SOURCE", "ADMIN_SOURCE", "SOURCE_AUTH", "NAME", "STATE", "SLOT_NAME", "PUBLICATION_NAME", "COLUMN_REVEAL_LIST",
 	"BUDGET", "MAX_BUDGET", "LINGER", "LEASE", "ON_GAP", "PAUSED", "GUARD_WARN_AT", "GUARD_DROP_AT", "SYNCHRONOUS_STANDBYS", "HEARTBEAT_INTERVAL_MS",
 	"MAX_EVENTS_PER_SECOND", "MAX_BYTES_PER_SECOND", "MAX_ROW_SIZE", "REPLICATION_PROTOCOL", "DATA_QUERY_MODE", "CDC_RETENTION", "LOG_LEVEL", "LOG_FORMAT",
-	"SNAPSHOT", "WORKERS", "CHUNK_ROWS", "CHUNK_FUNCTION", "SNAPSHOT_SOURCE", "SNAPSHOT_WINDOW", "SNAPSHOT_ROWS_PER_SECOND",
+	"SNAPSHOT", "WORKERS", "CHUNK_ROWS", "CHUNK_FUNCTION", "ADMIN_FUNCTION", "SNAPSHOT_SOURCE", "SNAPSHOT_WINDOW", "SNAPSHOT_ROWS_PER_SECOND",
 	"SNAPSHOT_STATEMENT_TIMEOUT", "SNAPSHOT_LOCK_TIMEOUT",
 	"WAREHOUSE", "WAREHOUSE_SCHEMA", "WAREHOUSE_SOFT_DELETE_TABLES", "WAREHOUSE_HISTORY_TABLES", "WAREHOUSE_TEXT_COLUMNS",
 	"WAREHOUSE_ON_BAD_MESSAGE", "WAREHOUSE_CAPTURE_FILES",
@@ -121,7 +121,9 @@ type Difference struct {
 }
 
 // OfTables reports whether it only chooses the tables.
-func (d Difference) OfTables() bool { return d.Setting == "TABLES" || d.Setting == "TABLES_EXCLUDE" }
+func (d Difference) OfTables() bool {
+	return d.Setting == "TABLES" || d.Setting == "TABLES_EXCLUDE" || d.Setting == "NEW_TABLES"
+}
 
 // Compare lists, by name, how another record differs from this one.
 func (r Record) Compare(other Record) (differences []Difference) {

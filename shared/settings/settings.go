@@ -28,6 +28,9 @@ type Settings struct {
 	State    Location `desc:"where the lease and the checkpoint live (default a local folder)"`
 	Overflow Location `desc:"where events that are too large for the stream go"`
 
+	NewTables     string `default:"capture" oneof:"capture warn" desc:"what a run does with a table that comes to match the list"`
+	AdminFunction string `desc:"the function that a poll asks to capture new tables (default the poll itself)"`
+
 	KinesisAggregation bool `default:"false" desc:"send a row's waiting changes as one record in the Kinesis Producer Library's format"`
 
 	Budget    time.Duration `default:"50s" desc:"longest run"`

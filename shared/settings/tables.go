@@ -96,6 +96,18 @@ func (l *TableList) add(entry tableEntry, exact, folded []string) (err error) {
 	return nil
 }
 
+// With returns the list and exactly these tables.
+func (l TableList) With(tables ...TableName) TableList {
+	quote := func(part string) string { return `"` + strings.ReplaceAll(part, `"`, `""`) + `"` }
+	l.entries = slices.Clone(l.entries)
+	for _, table := range tables {
+		var one TableList
+		_ = one.Decode(quote(table.Schema) + "." + quote(table.Name)) // A name that is no valid text adds nothing.
+		l.entries = append(l.entries, one.entries...)
+	}
+	return l
+}
+
 // Entries are as they were typed.
 func (l TableList) Entries() (texts []string) {
 	for _, entry := range l.entries {

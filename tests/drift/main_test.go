@@ -63,7 +63,7 @@ func (c *copied) settle() (read int) {
 // expectEqual compares a table's rows by plain SQL, in the source's columns.
 func (c *copied) expectEqual(table string) {
 	c.T.Helper()
-	columns := testbed.Column[string](c.T, c.source, `SELECT format('quote_nullable(%I)', attname) FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table)
+	columns := testbed.Column[string](c.T, c.source, `SELECT format('format(''%%L'', %I)', attname) FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum`, table)
 	query := fmt.Sprintf("SELECT concat_ws(' ', %s) FROM %s ORDER BY 1", strings.Join(columns, ", "), table)
 	want, got := strings.Join(testbed.Column[string](c.T, c.source, query), "\n"), strings.Join(testbed.Column[string](c.T, c.warehouse, query), "\n")
 	if got != want {

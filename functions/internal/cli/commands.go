@@ -18,7 +18,7 @@ func (a *app) shortCommands() []*cobra.Command {
 }
 
 func (a *app) setupCommand() *cobra.Command {
-	var printSQL bool
+	var printSQL, newTables bool
 	var fromLSN string
 	command := &cobra.Command{
 		Use:   "setup",
@@ -35,6 +35,9 @@ With ROWFERRY_CAPTURE=triggers it installs triggers and a table for their log.`,
   rowferry setup --print > for-the-dba.sql`,
 		Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, in *invocation.Invocation, _ []string) error {
+			if newTables {
+				return a.conclude(in.SetUpNewTables(ctx))
+			}
 			if !printSQL && fromLSN != "" {
 				return a.conclude(in.SetupFrom(ctx, fromLSN))
 			}
@@ -50,6 +53,9 @@ With ROWFERRY_CAPTURE=triggers it installs triggers and a table for their log.`,
 	}
 	command.Flags().BoolVar(&printSQL, "print", false, "change nothing, and show the SQL that needs a DBA")
 	command.Flags().StringVar(&fromLSN, "from-lsn", "", "on SQL Server, start with the commit at this LSN, and take no snapshot")
+	command.Flags().BoolVar(&newTables, "new-tables", false, "only capture the new tables that polls have found, by the recorded settings")
+	command.MarkFlagsMutuallyExclusive("new-tables", "print")
+	command.MarkFlagsMutuallyExclusive("new-tables", "from-lsn")
 	return command
 }
 

@@ -3,6 +3,8 @@ package invocation
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/rowferry/rowferry/poller/pipeline"
 	"github.com/rowferry/rowferry/poller/snapshot"
@@ -27,7 +29,40 @@ func (in *Invocation) withTables(ctx context.Context, use func(*adapters) (pipel
 
 // Poll is one scheduled run.
 func (in *Invocation) Poll(ctx context.Context) (pipeline.Result, error) {
-	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) { return p.Poll(ctx) })
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) { return in.poll(ctx, p) })
+}
+
+// poll asks the admin function for what needs its rights, and then goes on with the time that is left.
+func (in *Invocation) poll(ctx context.Context, p *adapters) (pipeline.Result, error) {
+	began := time.Now()
+	first, err := p.Poll(ctx)
+	if !first.NeedsAdmin {
+		return first, err
+	}
+	admin, askErr := in.function(ctx, "ADMIN_FUNCTION", in.Settings.AdminFunction)
+	if askErr == nil {
+		askCtx, cancel := context.WithTimeout(ctx, in.Settings.Budget)
+		defer cancel()
+		_, askErr = admin.Invoke(askCtx, []byte(`{"command": "setup", "args": ["--new-tables"]}`))
+	}
+	var more []string
+	if askErr != nil {
+		more = []string{fmt.Sprintf("new tables are not captured, because the admin function did not set them up (%v): run `rowferry setup`", askErr)}
+		in.Log.Warn(more[0])
+	}
+	result := first
+	if left := p.Settings.Budget - time.Since(began); left > p.Settings.Budget/3 {
+		p.Settings.Budget, p.AskedAdmin = left, true
+		result, err = p.Poll(ctx)
+		result.Events, result.DurationMs = result.Events+first.Events, time.Since(began).Milliseconds()
+	}
+	result.Warnings = append(result.Warnings, more...)
+	return result, err
+}
+
+// SetUpNewTables captures the tables that polls have found, by the recorded settings.
+func (in *Invocation) SetUpNewTables(ctx context.Context) (pipeline.Result, error) {
+	return in.withTables(ctx, func(p *adapters) (pipeline.Result, error) { return p.SetUpNewTables(ctx) })
 }
 
 // Peek reports the position and the unfinished snapshots.

@@ -83,7 +83,7 @@ func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, er
 	worker := &snapshot.Worker{Settings: in.Settings, Source: source, Stream: p.Stream, Store: p.Store, Overflow: p.Overflow}
 	p.Snapshots = &snapshot.Coordinator{Settings: in.Settings, Source: source, Store: p.Store, Workers: worker}
 	if in.Settings.ChunkFunction != "" {
-		if p.Snapshots.Workers, err = in.fanout(ctx); err != nil {
+		if p.Snapshots.Workers, err = in.function(ctx, "CHUNK_FUNCTION", in.Settings.ChunkFunction); err != nil {
 			return result, err
 		}
 	}
@@ -91,14 +91,15 @@ func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, er
 	return use(&adapters{p, worker})
 }
 
-func (in *Invocation) fanout(ctx context.Context) (snapshot.Fanout, error) {
+// function finds the way to call the one that a setting names.
+func (in *Invocation) function(ctx context.Context, setting, name string) (snapshot.Fanout, error) {
 	if in.Settings.Stream.Scheme == "file" || in.Settings.State.Scheme == "file" {
-		return nil, settings.Errorf("the function in ROWFERRY_CHUNK_FUNCTION cannot reach local files: unset it, or set ROWFERRY_STREAM and ROWFERRY_STATE to the cloud's")
+		return nil, settings.Errorf("the function in ROWFERRY_%s cannot reach local files: unset it, or set ROWFERRY_STREAM and ROWFERRY_STATE to the cloud's", setting)
 	}
 	for _, open := range in.host.Fanouts {
-		if fanout, err := open(ctx, in.Settings.ChunkFunction); fanout != nil || err != nil {
+		if fanout, err := open(ctx, name); fanout != nil || err != nil {
 			return fanout, err
 		}
 	}
-	return nil, settings.Errorf("ROWFERRY_CHUNK_FUNCTION is no function that this binary can call: give a Lambda function's name or ARN, or the URL of an Azure or Cloud Run function")
+	return nil, settings.Errorf("ROWFERRY_%s is no function that this binary can call: give a Lambda function's name or ARN, or the URL of an Azure or Cloud Run function", setting)
 }

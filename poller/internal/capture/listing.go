@@ -173,6 +173,7 @@ type Match struct {
 // a gap, it returns a *poller.GapError along with the matches.
 func (l *Listing) Match(s *settings.Settings, saved []state.Table, gap func(Match) (string, error)) (matches []Match, err error) {
 	var lost, reasons []string
+	replaced := true
 	for i, table := range saved {
 		now, namesake := l.ByID[table.ID], l.ByName[table.TableName]
 		m := Match{Table: table, Index: i, Now: now, Replaced: namesake != nil && namesake.ID != table.ID, Named: Named(s, table.TableName) || now != nil && Named(s, now.TableName)}
@@ -183,11 +184,12 @@ func (l *Listing) Match(s *settings.Settings, saved []state.Table, gap func(Matc
 			return nil, err
 		case m.Gap != "":
 			lost, reasons = append(lost, table.ID), append(reasons, m.Gap)
+			replaced = replaced && m.Replaced
 		}
 		matches = append(matches, m)
 	}
 	if lost != nil {
-		return matches, &poller.GapError{Reason: wording.ListSome(reasons), Tables: lost}
+		return matches, &poller.GapError{Reason: wording.ListSome(reasons), Tables: lost, Replaced: replaced}
 	}
 	return matches, nil
 }

@@ -138,6 +138,7 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 			}
 		}
 		names, tables = append(names, table.TableName), append(tables, compiled.Outline(&definition))
+		tables[len(tables)-1].Partitioned = table.Partitioned
 		if !compiled.Keyed() {
 			out.Warn(KeylessWarning(table.TableName))
 		}

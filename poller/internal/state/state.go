@@ -42,6 +42,11 @@ type State struct {
 	FirstHashes settings.Record `json:"first_hashes,omitempty"`
 	// FormerRules are those of the tables that are no longer captured, in case those return.
 	FormerRules []FormerRules `json:"former_rules,omitempty"`
+	// TakesOn says that a setup has recorded NEW_TABLES. Until then runs only warn of new tables.
+	TakesOn bool `json:"takes_on,omitempty"`
+	// Waiting holds the tables that runs could not take on.
+	Waiting []Waiting `json:"waiting,omitempty"`
+
 	// Gap stays until it is recovered from, because its signs at the source may not.
 	Gap *Gap `json:"gap,omitempty"`
 	// Unverified holds the IDs of the tables whose snapshots may have been lost with an earlier state.
@@ -70,6 +75,17 @@ type FormerRules struct {
 type Gap struct {
 	Reason string   `json:"reason"`
 	Tables []string `json:"tables,omitempty"`
+	// Replaced says that each of them has only given its name to another table.
+	Replaced bool `json:"replaced,omitempty"`
+}
+
+// Waiting is a table that needs a setup, which a run could not give it.
+type Waiting struct {
+	settings.TableName
+	Reason string `json:"reason"`
+	// Since is when that was first tried, and Tried when last.
+	Since time.Time `json:"since"`
+	Tried time.Time `json:"tried"`
 }
 
 // Blank reports whether the item holds nothing of a pipeline.

@@ -1,0 +1,90 @@
+package drift
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/rowferry/rowferry/tests/internal/testbed"
+)
+
+const newTable = "CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)"
+
+func TestNewTablesAreCapturedUnlessAPersonMustDecide(t *testing.T) {
+	bothWays(t, func(t *testing.T, capture string) {
+		c := copyOf(t, capture, ranged+"; CREATE TABLE people (id int PRIMARY KEY, ssn text)", `COLUMN_EXCLUDE_LIST=public\.people\.ssn`)
+		c.source.Exec(t, newTable+`; CREATE TABLE backup (id int PRIMARY KEY, "SSN" text); INSERT INTO backup VALUES (1, 'private');
+			CREATE TABLE staged (LIKE t INCLUDING ALL); CREATE TABLE bare (n int); INSERT INTO bare VALUES (1)`)
+		c.settle()
+		c.expectEqual("u")
+		o := c.Drain()
+		if !o.Warns(`public.backup (its column "SSN" is named like a hidden one`) || !o.Warns("public.staged (it has the columns of the partitioned public.t") ||
+			o.Warns("public.bare has no replica identity") != (capture == "log") {
+			t.Errorf("the run warned of %q", o.Warnings)
+		}
+		for _, record := range c.Records() {
+			if strings.Contains(string(record.Value), "private") {
+				t.Fatal("the copy of a hidden column was published")
+			}
+		}
+		// Neither of these would work if its table had been captured with no thought.
+		c.source.Exec(t, "UPDATE bare SET n = 2; ALTER TABLE t ATTACH PARTITION staged DEFAULT")
+		c.source.Exec(t, "INSERT INTO u VALUES (2); DROP TABLE backup, bare")
+		c.settle()
+		c.expectEqual("u")
+		if c.State()["waiting"] != nil {
+			t.Errorf("%v still wait", c.State()["waiting"])
+		}
+	})
+}
+
+func TestATableThatTakesAnothersNameTakesItsPlace(t *testing.T) {
+	bothWays(t, func(t *testing.T, capture string) {
+		c := copyOf(t, capture, plain)
+		c.source.Exec(t, "CREATE TABLE next (LIKE t INCLUDING ALL); INSERT INTO next VALUES (2, 0), (3, 0); ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t")
+		c.settle()
+		c.expectEqual("t")
+		c.expectEqual("old")
+		c.source.Exec(t, "DROP TABLE t; CREATE TABLE t (LIKE old INCLUDING ALL); INSERT INTO t VALUES (4)")
+		c.settle()
+		c.expectEqual("t")
+	})
+}
+
+func TestOnlyTheRecordedSettingsTakeTablesOn(t *testing.T) {
+	bothWays(t, func(t *testing.T, capture string) {
+		c := copyOf(t, capture, plain, "NEW_TABLES=warn")
+		c.source.Exec(t, newTable)
+		expectWaiting := func() {
+			t.Helper()
+			if o := c.Drain(); o.Events > 0 || !o.Warns("public.u") {
+				t.Fatalf("the run said %+v", o.Result)
+			}
+		}
+		c.Set("NEW_TABLES=capture")
+		expectWaiting()
+
+		// This is a pipeline whose settings an upgraded poll has recorded.
+		c.EditState(func(state map[string]any) {
+			delete(state["settings"].(map[string]any), "NEW_TABLES")
+			delete(state, "takes_on")
+		})
+		expectWaiting()
+	})
+}
+
+func TestAPollWithoutTheRightsLeavesNewTablesToSetup(t *testing.T) {
+	t.Parallel()
+	c := copyOf(t, "log", plain)
+	role := c.source.Name + "_poller"
+	c.source.Exec(t, "CREATE ROLE "+role+" LOGIN REPLICATION PASSWORD 'fake'; "+newTable+"; GRANT SELECT ON t, u TO "+role)
+	c.Set("SOURCE=" + c.source.URLAs(role, "fake"))
+	if o := c.Drain(); !o.Warns("public.u (the database user may not publish") {
+		t.Errorf("the run warned of %q", o.Warnings)
+	}
+	c.Must("setup", "--new-tables", "--admin-source", c.source.URL)
+	c.settle()
+	c.expectEqual("u")
+	if n := testbed.Value[int](t, c.source, "SELECT count(*) FROM pg_publication_rel"); n != 2 {
+		t.Errorf("%d tables are published", n)
+	}
+}

@@ -71,6 +71,7 @@ func (r *Run) relay(ctx context.Context, plan schedule) (caughtUp bool, err erro
 	if !outcome.caughtUp || !flushed {
 		r.warnOfSlowStream()
 	}
+	r.warnOfBarriers()
 	progress := r.publisher.Progress()
 	switch stuck := position == from.Position || progress.Messages == 0; {
 	case ctx.Err() != nil || outcome.snapshotted:

@@ -92,3 +92,21 @@ func staleWarning(s *state.State) string {
 	}
 	return "these tables changed without events, and are stale for consumers until each has had a snapshot: " + wording.ListSome(problems) + ". Run `rowferry snapshot` for them"
 }
+
+// warnOfBarriers is for a run's end, since most last only until the next read.
+func (r *Run) warnOfBarriers() {
+	current := r.State()
+	if len(current.Snapshots) == 0 || r.newTablesDue {
+		return
+	}
+	tables := state.ByID(current.Present())
+	var blocked []string
+	for _, snapshot := range current.Snapshots {
+		if table := tables[snapshot.Table]; snapshot.Active() && table.Barrier != "" {
+			blocked = append(blocked, table.String())
+		}
+	}
+	if blocked != nil {
+		r.Warn(fmt.Sprintf("the snapshot of %s waits for the backlog and the open transactions from when its capture began, or it was changed", wording.ListSome(blocked)))
+	}
+}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
-	"github.com/rowferry/rowferry/poller/internal/wording"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
 )
@@ -160,20 +159,14 @@ func dueSnapshots(run Holder) (due []*tableProgress) {
 	for _, entry := range current.Stale {
 		stale[entry.Request] = append(stale[entry.Request], entry)
 	}
-	var blocked []string
 	for _, snapshot := range current.Snapshots {
 		table := tables[snapshot.Table]
 		switch {
-		case !snapshot.Active():
-		case table.Barrier != "":
-			blocked = append(blocked, table.String())
+		case !snapshot.Active(), table.Barrier != "":
 		case time.Until(snapshot.RetryAt) <= 0 || time.Until(snapshot.RetryAt) > firstRetry<<mostFailures:
 			snapshot.Ranges = slices.Clone(snapshot.Ranges)
 			due = append(due, &tableProgress{Snapshot: snapshot, captured: table, stale: stale[snapshot.Request]})
 		}
-	}
-	if len(blocked) > 0 {
-		run.Warn(fmt.Sprintf("the snapshot of %s waits for the backlog and the open transactions from when its capture began", wording.ListSome(blocked)))
 	}
 	slices.SortStableFunc(due, func(a, b *tableProgress) int { return cmp.Compare(a.LastWindow, b.LastWindow) })
 	return due

@@ -75,9 +75,9 @@ const storageFactsSQL = `SELECT json_object_agg(c.oid, json_build_object(
 						JOIN pg_opclass o ON o.oid = partclass[0] AND opcdefault
 						WHERE partrelid = member AND partnatts = 1 AND NOT EXISTS (SELECT FROM pg_collation WHERE oid IN (attcollation, partcollation[0]) AND NOT collisdeterministic)))
 			FROM tree JOIN pg_inherits i ON inhparent = member WHERE c.relkind = 'p')
-		SELECT json_agg(json_build_object('id', oid, 'node', relfilenode, 'attached', trim(attached), 'writer', xmin::text::bigint, 'born', born, 'levels', levels,
+		SELECT json_agg(json_build_object('id', oid, 'node', relfilenode, 'attached', trim(attached), 'writer', leaf.xmin::text::bigint, 'born', born, 'levels', levels,
 			'crashedAt', CASE WHEN relpersistence = 'u' THEN concat(` + crashedAt + `, '.') END) ORDER BY oid)
-		FROM tree JOIN pg_class ON oid = member WHERE relkind = 'r')))
+		FROM tree JOIN pg_class leaf ON oid = member WHERE relkind = 'r')))
 FROM pg_class c, LATERAL (WITH RECURSIVE reached (type) AS (
 		SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND atttypid >= 16384 AND NOT attisdropped
 		UNION SELECT part FROM reached JOIN pg_type t ON t.oid = type, unnest(ARRAY[typbasetype, typelem]

@@ -33,6 +33,8 @@ type Column struct {
 	// Without one that is NULL, unless DefaultUnknown says that the source cannot tell.
 	Default        json.RawMessage `json:"default,omitempty"`
 	DefaultUnknown bool            `json:"default_unknown,omitempty"`
+	// GeneratedFrom names the columns that a generated one is made from. Once a rule hides one of those, events leave it out.
+	GeneratedFrom []string `json:"generated_from,omitempty"`
 	// Unavailable is the placeholder for a value that an event lacks, if the type can hold one.
 	Unavailable json.RawMessage `json:"unavailable,omitempty"`
 	// Encoding is base64, base64-url-safe or hex, for bytes that are published as a string.

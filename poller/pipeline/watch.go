@@ -51,6 +51,20 @@ func (r *Run) watch(ctx context.Context) error {
 	return nil
 }
 
+// MarkStale implements poller.Checkpointer.
+func (r *Run) MarkStale(ctx context.Context, entry state.Stale) error {
+	if slices.ContainsFunc(r.State().Stale, func(other state.Stale) bool {
+		return other.Table == entry.Table && other.Where == "" && other.Request == ""
+	}) {
+		return nil
+	}
+	_, err := r.Update(ctx, func(s *state.State) error {
+		s.AddStale(entry)
+		return nil
+	})
+	return err
+}
+
 func (r *Run) currentCatalog() []byte {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -192,6 +192,11 @@ func (d *decoder) apply(ctx context.Context, s step, m *message) error {
 	}
 	d.locate(s.lsn, s.index)
 	c.Op, c.Before, c.After, c.PartialBefore = operations[m.kind], m.old, m.new, m.keyOnly || s.relation.partialOldRows
+	if s.relation.Current.Deferrable() {
+		if err := d.followKeys(ctx, s.relation); err != nil {
+			return err
+		}
+	}
 	if err := s.relation.admitNulls(ctx, c, d.reader); err != nil {
 		return err
 	}

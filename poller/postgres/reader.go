@@ -31,6 +31,8 @@ type reader struct {
 	size         *callSize
 	// truncated holds, by table, the transaction of its last TRUNCATE event.
 	truncated map[string]uint32
+	// gaveKey holds, by table, the last commit that gave a row a deferrable key.
+	gaveKey map[string]pg.LSN
 
 	// copyName is that of the temporary slot. The server drops it on any error, and then copied is false.
 	copyName                string

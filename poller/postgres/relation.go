@@ -36,6 +36,8 @@ type relation struct {
 	placeholders   bool  // the user prefers them to reading large values again
 	noPlaceholder  []int // the published columns whose schema cannot hold one
 	partialOldRows bool
+	// unlogged holds the numbers of the generated columns that follow the logged ones in Columns. Their values are read from the table.
+	unlogged []int
 
 	// asTable is set once a change has come of a partition that is published for its table.
 	asTable *relation
@@ -115,6 +117,12 @@ func (rs *relations) compile(ctx context.Context, r *relation) (err error) {
 	if err := rs.retrace(ctx, r); err != nil {
 		return err
 	}
+	if r.unlogged == nil {
+		var columns []pg.LayoutColumn
+		columns, r.unlogged = r.Unlogged()
+		r.Columns = append(slices.Clip(r.Columns), columns...)
+		r.Extend(r.unlogged)
+	}
 	if err := rs.catalog.LoadTypes(ctx, &rs.side, r.Columns); err != nil {
 		return err
 	}
@@ -144,19 +152,33 @@ func (rs *relations) retrace(ctx context.Context, r *relation) error {
 		return err
 	}
 	if current := rs.catalog.Table(r.id); r.Traced == nil || current != r.Current {
-		r.Tracing = pg.Trace(r.Layout, current, rs.Hidden[r.id])
+		logged := r.Layout
+		logged.Columns = r.Columns[:r.logged()]
+		r.Tracing = pg.Trace(logged, current, rs.Hidden[r.id])
+		r.Extend(r.unlogged)
 	}
 	return nil
 }
 
+// logged counts the columns that the log has.
+func (r *relation) logged() int { return len(r.Columns) - len(r.unlogged) }
+
 // complete checks a change against the layout, and takes unchanged large values from its old row.
 func (r *relation) complete(m *message) error {
-	if m.new != nil && len(m.new) != len(r.Columns) || m.old != nil && len(m.old) != len(r.Columns) {
+	if m.new != nil && len(m.new) != r.logged() || m.old != nil && len(m.old) != r.logged() {
 		return errMalformed
 	}
 	if r.order != nil {
 		r.reorder(m.old)
 		r.reorder(m.new)
+	}
+	for range r.unlogged {
+		if m.new != nil {
+			m.new = append(m.new, envelope.Value{Kind: envelope.Unavailable})
+		}
+		if m.old != nil {
+			m.old = append(m.old, envelope.Value{})
+		}
 	}
 	if m.old == nil {
 		return nil
@@ -174,6 +196,11 @@ func (r *relation) complete(m *message) error {
 
 // admitNulls keeps an event within its own schema. A change may also lack a large value for which only null can stand.
 func (r *relation) admitNulls(ctx context.Context, c *envelope.Change, from *reader) (err error) {
+	for i := r.logged(); i < len(c.After); i++ {
+		if c.After[i].Kind == envelope.Unavailable { // It is NULL, or the row has gone since, and another event follows.
+			c.After[i].Kind = envelope.Null
+		}
+	}
 	for _, i := range r.noPlaceholder {
 		if c.After != nil && c.After[i].Kind == envelope.Unavailable {
 			c.After[i].Kind = envelope.Null

@@ -216,7 +216,7 @@ func (r *reader) awaitVisible(ctx context.Context, db *pg.Session, xids []uint32
 // missing lists the published columns of a new row that must be read again.
 func (r *relation) missing(row []envelope.Value) (columns []int) {
 	for i := range row {
-		if row[i].Kind == envelope.Unavailable && r.table.Reads(i) && (!r.placeholders || slices.Contains(r.noPlaceholder, i)) {
+		if row[i].Kind == envelope.Unavailable && r.table.Reads(i) && (!r.placeholders || i >= r.logged() || slices.Contains(r.noPlaceholder, i)) {
 			columns = append(columns, i)
 		}
 	}

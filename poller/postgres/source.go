@@ -101,7 +101,7 @@ func (s *Source) Start(out *poller.Output, checkpoints poller.Checkpointer, from
 		s.reader.closeBacklogStream(context.Background())
 		s.main.Close() // with any copy of the earlier slot
 	}
-	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position, truncated: map[string]uint32{}}
+	s.reader = &reader{Source: s, out: out, checkpoints: checkpoints, checkpoint: captured, start: captured.position, truncated: map[string]uint32{}, gaveKey: map[string]pg.LSN{}}
 	return nil
 }
 

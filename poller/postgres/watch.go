@@ -55,3 +55,16 @@ func (d *decoder) notePartitionWritten() {
 	d.Written[partition] = table.ID
 	d.describe()
 }
+
+// followKeys is for each change of a table with a deferrable key. What an earlier run published of the transaction is not known.
+func (d *decoder) followKeys(ctx context.Context, r *relation) error {
+	gives, takes := pg.KeyUse(r.RowKey, &d.change)
+	shared := takes && (d.gaveKey[r.id] == d.applied.commit || d.start.step != 0 && d.start.lsn == d.applied.commit)
+	if gives {
+		d.gaveKey[r.id] = d.applied.commit
+	}
+	if !shared {
+		return nil
+	}
+	return d.checkpoints.MarkStale(ctx, pg.SharedKey(r.id))
+}

@@ -23,6 +23,8 @@ type details struct {
 	Hidden map[string]map[int]string `json:"hidden,omitempty"`
 	// Keys holds the numbers of each Postgres table's key columns, for the changes that outlive it.
 	Keys map[string][]int `json:"keys,omitempty"`
+	// GaveKey holds, by table, the transactions since the last empty log that gave a row a deferrable key.
+	GaveKey map[string][]string `json:"gave_key,omitempty"`
 }
 
 // checkpoint is a state.Checkpoint as this source understands it.

@@ -117,7 +117,7 @@ func parsePostgresLayout(text []byte, table *pg.Table) (*postgresLayout, error) 
 		}
 		now := table.Live(number)
 		if now != nil && !table.Publishes(now) {
-			continue // The database's own log leaves such a generated column out, and so do snapshots.
+			continue // A virtual column has no value in the row.
 		}
 		if column.Name = parts[3]; column.Modifier == unknownModifier {
 			if column.Modifier = -1; now != nil && now.TypeID == column.TypeID {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
-	"github.com/rowferry/rowferry/poller/internal/envelope"
 	"github.com/rowferry/rowferry/poller/internal/pg"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/wording"
@@ -68,11 +67,6 @@ func (p *postgresEngine) checkEvents(ctx context.Context, c *checkpoint, l *list
 	for _, table := range catalog.Tables {
 		table.OddPartitions = nil // Triggers need no replica identity.
 		table.Warn(out.Warn, func(string) bool { return false })
-		for i, column := range table.Columns {
-			if !column.Dropped && !table.Publishes(&table.Columns[i]) {
-				out.Warn(fmt.Sprintf("events leave out the generated column %s, as they do from the database's own log", envelope.Qualify(table.TableName, column.Name)))
-			}
-		}
 	}
 	return c.onPostgres().CheckEvents(ctx, p.settings, catalog, l.Database, out)
 }

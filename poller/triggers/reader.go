@@ -67,6 +67,9 @@ func (r *reader) read(ctx context.Context) (caughtUp bool, err error) {
 			return false, err
 		}
 	}
+	if reached == math.MaxUint64 {
+		r.GaveKey = nil
+	}
 	return reached == math.MaxUint64, r.liftBarriers(ctx, before.Running, reached)
 }
 
@@ -226,6 +229,11 @@ func (r *reader) publish(ctx context.Context, at logPosition) error {
 	}
 	if err != nil {
 		return r.gapOrSkip(t, err)
+	}
+	if p, ok := r.db.(*postgresEngine); ok && p.catalog.Table(t.ID).Deferrable() {
+		if err := r.followKeys(ctx, t); err != nil {
+			return err
+		}
 	}
 	if capture.AdmitNulls(&t.definition, c) {
 		if err := r.compile(ctx, t); err != nil {

@@ -2,6 +2,7 @@ package triggers
 
 import (
 	"context"
+	"slices"
 
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
@@ -35,4 +36,25 @@ func (s *Source) Watch(ctx context.Context, known poller.Watched) (poller.Watche
 func (p *postgresEngine) watch(ctx context.Context, c *checkpoint, known poller.Watched) (poller.Watched, error) {
 	w := pg.Watcher{Captured: c.onPostgres(), Settings: p.settings, Main: &p.main, Side: &p.side, Truncated: p.truncated}
 	return w.Watch(ctx, known)
+}
+
+// mostKeyGivers bounds what the checkpoint remembers. Beyond it, every transaction is taken for one.
+const mostKeyGivers = 100
+
+// followKeys is for each change of a table with a deferrable key. Transactions interleave, and may span runs.
+func (r *reader) followKeys(ctx context.Context, t *target) error {
+	gives, takes := pg.KeyUse(t.definition.Key, &r.change)
+	givers, xid := r.GaveKey[t.ID], string(r.entry.origin)
+	known := len(givers) >= mostKeyGivers || slices.Contains(givers, xid)
+	if gives && !known {
+		if r.GaveKey == nil {
+			r.GaveKey = map[string][]string{}
+		}
+		r.GaveKey[t.ID] = append(givers, xid)
+		r.describe()
+	}
+	if !takes || !known {
+		return nil
+	}
+	return r.checkpoints.MarkStale(ctx, pg.SharedKey(t.ID))
 }

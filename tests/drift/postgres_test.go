@@ -25,7 +25,9 @@ const (
 		INSERT INTO t VALUES ('2024-01-02 00:00+02', 'NULL'), ('2023-01-01', 'x')`
 	hashed = `CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id); CREATE TABLE a PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
 		CREATE TABLE b PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1); INSERT INTO t SELECT generate_series(1, 10)`
-	typed = `CREATE TYPE mood AS ENUM ('sad', 'ok'); CREATE TYPE pair AS (a int, m mood); CREATE DOMAIN pairs AS pair[];`
+	generated  = "CREATE TABLE t (id int PRIMARY KEY, g int GENERATED ALWAYS AS (v * 2) STORED, v int); INSERT INTO t (id, v) VALUES (1, 1)"
+	deferrable = "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, v int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)"
+	typed      = `CREATE TYPE mood AS ENUM ('sad', 'ok'); CREATE TYPE pair AS (a int, m mood); CREATE DOMAIN pairs AS pair[];`
 
 	// anyNumber is for a case whose cost does not matter.
 	anyNumber = -1
@@ -41,36 +43,43 @@ type drift struct {
 }
 
 var postgresDrifts = map[string]drift{
-	"a dropped partition":            {schema: ranged, then: "DROP TABLE a"},
-	"a detached partition":           {schema: ranged, then: "ALTER TABLE t DETACH PARTITION a", settings: []string{"TABLES=public.t"}},
-	"a truncated partition":          {schema: ranged, then: "TRUNCATE a; INSERT INTO t VALUES (1, 2)", read: 1},
-	"an attached partition":          {schema: ranged, then: "CREATE TABLE c (v int, id int PRIMARY KEY); INSERT INTO c VALUES (1, 200); ALTER TABLE t ATTACH PARTITION c FOR VALUES FROM (200) TO (300)", read: 1},
-	"a partition changed while away": {schema: ranged, then: "ALTER TABLE t DETACH PARTITION a; UPDATE a SET v = 2; ALTER TABLE t ATTACH PARTITION a FOR VALUES FROM (MINVALUE) TO (100)", read: 9},
-	"a partition that came and went": {schema: ranged, then: "CREATE TABLE c PARTITION OF t DEFAULT; INSERT INTO t VALUES (500); DROP TABLE c", read: 109, only: "log"},
-	"a new partition":                {schema: ranged, then: "CREATE TABLE c PARTITION OF t DEFAULT; INSERT INTO t VALUES (500)"},
-	"a truncated table":              {schema: ranged, then: "TRUNCATE t; INSERT INTO t VALUES (1), (150)"},
-	"a partition's VACUUM FULL":      {schema: ranged, then: "VACUUM FULL t; CLUSTER a USING a_pkey"},
-	"a dropped list partition":       {schema: nested, then: "DROP TABLE a"},
-	"a dropped default partition":    {schema: nested, then: "DROP TABLE b", read: 2},
-	"a dropped tree of partitions":   {schema: nested, then: "DROP TABLE old"},
-	"a truncated hash partition":     {schema: hashed, then: "TRUNCATE a", read: anyNumber},
-	"upkeep":                         {schema: plain, then: "VACUUM FULL t; CLUSTER t USING t_pkey; CREATE UNIQUE INDEX ON t (v); ALTER TABLE t ALTER w TYPE varchar(99), ALTER v SET NOT NULL, ALTER v SET STATISTICS 5"},
-	"USING":                          {schema: plain, then: "UPDATE t SET v = 7; ALTER TABLE t ALTER v TYPE int USING v * 100", read: 2},
-	"char to text":                   {schema: "CREATE TABLE t (id int PRIMARY KEY, v char(8)); INSERT INTO t VALUES (1, 'ab')", then: "ALTER TABLE t ALTER v TYPE text", read: 1},
-	"a rounded timestamp":            {schema: "CREATE TABLE t (id int PRIMARY KEY, v timestamp); INSERT INTO t VALUES (1, '2024-01-01 10:00:00.7')", then: "ALTER TABLE t ALTER v TYPE timestamp(0)", read: 1},
-	"a type changed in place":        {schema: "CREATE TABLE t (id int PRIMARY KEY, v cidr); INSERT INTO t VALUES (1, '10.0.0.1/32')", then: "ALTER TABLE t ALTER v TYPE inet", read: 1},
-	"a renamed label":                {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v mood); INSERT INTO t VALUES (1, 'sad')", then: "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", read: 1},
-	"a renamed label deep in a type": {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v pair); INSERT INTO t VALUES (1, (1, 'sad'))", then: "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", read: 1},
-	"a new label":                    {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v mood); INSERT INTO t VALUES (1, 'sad')", then: "ALTER TYPE mood ADD VALUE 'glad' BEFORE 'sad'"},
-	"a composite type's new field":   {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v pair); INSERT INTO t VALUES (1, (1, 'sad'))", then: "ALTER TYPE pair ADD ATTRIBUTE b int", read: 1},
-	"a new column":                   {schema: plain, then: "ALTER TABLE t ADD x int NOT NULL DEFAULT 5"},
-	"a new volatile column":          {schema: plain, then: "ALTER TABLE t ADD x serial", read: 2},
-	"a renamed column":               {schema: plain, then: "ALTER TABLE t RENAME v TO x"},
-	"a column dropped and added":     {schema: plain, then: "ALTER TABLE t DROP v; ALTER TABLE t ADD v int DEFAULT 9", read: anyNumber},
-	"text to integer":                {schema: "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, '05')", then: "ALTER TABLE t ALTER v TYPE int USING v::int", read: anyNumber},
-	"a new key":                      {schema: plain, then: "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); INSERT INTO t VALUES (1, 6)", read: anyNumber},
-	"a renamed table":                {schema: plain, then: "ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (3)", table: "u", read: 3},
-	"an empty table":                 {schema: "CREATE TABLE t (id int PRIMARY KEY)", then: "SELECT"},
+	"a dropped partition":              {schema: ranged, then: "DROP TABLE a"},
+	"a detached partition":             {schema: ranged, then: "ALTER TABLE t DETACH PARTITION a", settings: []string{"TABLES=public.t"}},
+	"a truncated partition":            {schema: ranged, then: "TRUNCATE a; INSERT INTO t VALUES (1, 2)", read: 1},
+	"an attached partition":            {schema: ranged, then: "CREATE TABLE c (v int, id int PRIMARY KEY); INSERT INTO c VALUES (1, 200); ALTER TABLE t ATTACH PARTITION c FOR VALUES FROM (200) TO (300)", read: 1},
+	"a partition changed while away":   {schema: ranged, then: "ALTER TABLE t DETACH PARTITION a; UPDATE a SET v = 2; ALTER TABLE t ATTACH PARTITION a FOR VALUES FROM (MINVALUE) TO (100)", read: 9},
+	"a partition that came and went":   {schema: ranged, then: "CREATE TABLE c PARTITION OF t DEFAULT; INSERT INTO t VALUES (500); DROP TABLE c", read: 109, only: "log"},
+	"a new partition":                  {schema: ranged, then: "CREATE TABLE c PARTITION OF t DEFAULT; INSERT INTO t VALUES (500)"},
+	"a truncated table":                {schema: ranged, then: "TRUNCATE t; INSERT INTO t VALUES (1), (150)"},
+	"a partition's VACUUM FULL":        {schema: ranged, then: "VACUUM FULL t; CLUSTER a USING a_pkey"},
+	"a dropped list partition":         {schema: nested, then: "DROP TABLE a"},
+	"a dropped default partition":      {schema: nested, then: "DROP TABLE b", read: 2},
+	"a dropped tree of partitions":     {schema: nested, then: "DROP TABLE old"},
+	"a truncated hash partition":       {schema: hashed, then: "TRUNCATE a", read: anyNumber},
+	"upkeep":                           {schema: plain, then: "VACUUM FULL t; CLUSTER t USING t_pkey; CREATE UNIQUE INDEX ON t (v); ALTER TABLE t ALTER w TYPE varchar(99), ALTER v SET NOT NULL, ALTER v SET STATISTICS 5"},
+	"USING":                            {schema: plain, then: "UPDATE t SET v = 7; ALTER TABLE t ALTER v TYPE int USING v * 100", read: 2},
+	"char to text":                     {schema: "CREATE TABLE t (id int PRIMARY KEY, v char(8)); INSERT INTO t VALUES (1, 'ab')", then: "ALTER TABLE t ALTER v TYPE text", read: 1},
+	"a rounded timestamp":              {schema: "CREATE TABLE t (id int PRIMARY KEY, v timestamp); INSERT INTO t VALUES (1, '2024-01-01 10:00:00.7')", then: "ALTER TABLE t ALTER v TYPE timestamp(0)", read: 1},
+	"a type changed in place":          {schema: "CREATE TABLE t (id int PRIMARY KEY, v cidr); INSERT INTO t VALUES (1, '10.0.0.1/32')", then: "ALTER TABLE t ALTER v TYPE inet", read: 1},
+	"a renamed label":                  {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v mood); INSERT INTO t VALUES (1, 'sad')", then: "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", read: 1},
+	"a renamed label deep in a type":   {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v pair); INSERT INTO t VALUES (1, (1, 'sad'))", then: "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", read: 1},
+	"a new label":                      {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v mood); INSERT INTO t VALUES (1, 'sad')", then: "ALTER TYPE mood ADD VALUE 'glad' BEFORE 'sad'"},
+	"a composite type's new field":     {schema: typed + "CREATE TABLE t (id int PRIMARY KEY, v pair); INSERT INTO t VALUES (1, (1, 'sad'))", then: "ALTER TYPE pair ADD ATTRIBUTE b int", read: 1},
+	"a new column":                     {schema: plain, then: "ALTER TABLE t ADD x int NOT NULL DEFAULT 5"},
+	"a new volatile column":            {schema: plain, then: "ALTER TABLE t ADD x serial", read: 2},
+	"a renamed column":                 {schema: plain, then: "ALTER TABLE t RENAME v TO x"},
+	"a column dropped and added":       {schema: plain, then: "ALTER TABLE t DROP v; ALTER TABLE t ADD v int DEFAULT 9", read: anyNumber},
+	"text to integer":                  {schema: "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, '05')", then: "ALTER TABLE t ALTER v TYPE int USING v::int", read: anyNumber},
+	"a new key":                        {schema: plain, then: "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); INSERT INTO t VALUES (1, 6)", read: anyNumber},
+	"a renamed table":                  {schema: plain, then: "ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (3)", table: "u", read: 3},
+	"a generated column":               {schema: generated, then: "INSERT INTO t (id, v) VALUES (2, 2), (3, NULL); UPDATE t SET v = v + 1; UPDATE t SET id = 4 WHERE id = 2"},
+	"a new generated column":           {schema: plain, then: "ALTER TABLE t ADD g int GENERATED ALWAYS AS (v * 2) STORED", read: 2},
+	"a deferrable key that moves":      {schema: deferrable, then: "UPDATE t SET id = id + 1", read: 3},
+	"a deferrable key that is shared":  {schema: deferrable, then: "DO $$ BEGIN INSERT INTO t VALUES (1, 9);DELETE FROM t WHERE v = 1;END $$", read: 3},
+	"a deferrable key in ordinary use": {schema: deferrable, then: "INSERT INTO t VALUES (4, 4); DELETE FROM t WHERE id = 1; UPDATE t SET id = 9 WHERE id = 2; UPDATE t SET v = 0"},
+	"a key on each partition": {schema: `CREATE TABLE t (id int NOT NULL, v int, day int) PARTITION BY RANGE (day); CREATE TABLE a PARTITION OF t (PRIMARY KEY (id)) DEFAULT;
+		INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)`, then: "UPDATE t SET v = 5 WHERE id = 1; DELETE FROM t WHERE id = 2"},
+	"an empty table": {schema: "CREATE TABLE t (id int PRIMARY KEY)", then: "SELECT"},
 }
 
 func TestPostgresEndsEqual(t *testing.T) {
@@ -137,5 +146,19 @@ func TestWithoutSnapshotsATableIsMarkedStale(t *testing.T) {
 			t.Error("it is still stale")
 		}
 		c.expectEqual("t")
+	})
+}
+
+func TestAColumnThatIsGeneratedFromAHiddenOneIsLeftOut(t *testing.T) {
+	bothWays(t, func(t *testing.T, capture string) {
+		c := copyOf(t, capture, `CREATE TABLE t (id int PRIMARY KEY, secret text, copy text GENERATED ALWAYS AS (lower(secret)) STORED, twice int GENERATED ALWAYS AS (id * 2) STORED);
+			INSERT INTO t VALUES (1, 'private')`, `COLUMN_EXCLUDE_LIST=public\.t\.secret`)
+		c.source.Exec(t, "INSERT INTO t VALUES (2, 'private')")
+		c.settle()
+		for _, record := range c.Records() {
+			if value := string(record.Value); strings.Contains(value, "private") || !strings.Contains(value, `"twice":`) {
+				t.Error(value)
+			}
+		}
 	})
 }

@@ -72,11 +72,7 @@ func TestMessageKeyColumnsChooseTheKey(t *testing.T) {
 func TestGeneratedColumnsAreTheSameInSnapshotAndLog(t *testing.T) {
 	t.Parallel()
 	r := start(t, `CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED, note text)`)
-	expected := `{"id":4,"twice":8,"note":"x"}`
-	if r.db.Server.Version < 18 {
-		expected = `{"id":4,"note":"x"}`
-		r.wantWarning("the generated column public.t.twice is not in the log")
-	}
+	const expected = `{"id":4,"twice":8,"note":"x"}`
 	want(t, append(r.after(`INSERT INTO t (id, note) VALUES (4, 'x')`), r.snapshot("public.t")...), newRow, expected, expected)
 }
 

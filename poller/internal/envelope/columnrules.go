@@ -83,6 +83,9 @@ func (e *Encoder) treat(d *Definition, column *Column, inKey bool) (t settings.T
 		}
 		return t, err
 	}
+	if !inKey && !t.Hides() && slices.ContainsFunc(column.Sources, func(source Source) bool { return e.Strictest(source.Qualified...) != "" }) {
+		return settings.Treatment{Excluded: true}, nil
+	}
 	if suspect := e.Strictest(slices.Concat(names, column.Suspects)...); suspect != "" && !slices.Contains(names, suspect) {
 		if !inKey {
 			e.out.Warn(fmt.Sprintf("the log has changes with the column %s, which may be the hidden %s under another name, so their events leave it out: if the table still has it, take a snapshot", names[0], suspect))

@@ -31,6 +31,8 @@ type Column struct {
 	Aliases []string
 	// Suspects are those of hidden columns that it may be, where the source cannot tell.
 	Suspects []string
+	// Sources are the columns that it is generated from.
+	Sources  []Source
 	Type     string
 	Codec    *values.Codec
 	Nullable bool
@@ -41,6 +43,12 @@ type Column struct {
 	Number         int
 	Default        []byte
 	DefaultUnknown bool
+}
+
+// Source is a column that another is generated from, with the names that rules may know it by.
+type Source struct {
+	Name      string
+	Qualified []string
 }
 
 // Qualify gives the name that column rules match.
@@ -135,6 +143,11 @@ func (e *Encoder) describe(column *Column, f *field) events.Column {
 	connect := *f.schema
 	connect.Field = ""
 	c := events.Column{Name: column.Name, Type: column.Type, Nullable: connect.Optional, Connect: marshal(connect), Number: column.Number, DefaultUnknown: column.DefaultUnknown, Hash: f.hash}
+	for _, source := range column.Sources {
+		if !slices.Contains(c.GeneratedFrom, source.Name) {
+			c.GeneratedFrom = append(c.GeneratedFrom, source.Name)
+		}
+	}
 	if !f.reads {
 		c.Default, c.DefaultUnknown = f.null, false
 	} else if column.Default != nil {

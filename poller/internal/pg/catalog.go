@@ -43,6 +43,8 @@ type Table struct {
 	// Unlogged says that the table or a partition writes no WAL. Files changes if one is rewritten.
 	Unlogged bool
 	Files    string
+	// PartitionKeys has the names of the primary key's columns of each partition that logs by it.
+	PartitionKeys [][]string
 }
 
 // Column is one column, which may have been dropped.
@@ -53,6 +55,9 @@ type Column struct {
 	Collation        string
 	NotNull, Dropped bool
 	Generated        string
+	// Sources are the numbers of the columns that a generated one is made from. Readable says that the user may select it.
+	Sources  []int
+	Readable bool
 	// Missing is the value of the rows from before the column, until the table is rewritten.
 	Missing    *string
 	HasDefault bool
@@ -62,6 +67,8 @@ type Column struct {
 type Key struct {
 	Columns                       []int
 	Primary, Identity, Deferrable bool
+	// Borrowed says that only each partition has it.
+	Borrowed bool
 	// Ordered says that the index sorts as ORDER BY does. Schemas hold its operators.
 	Ordered bool
 	Schemas []string
@@ -75,6 +82,8 @@ SELECT json_build_object('tables', json_agg(json_build_object(
 	'publishesGenerated', member->>'prattrs' IS NOT NULL OR coalesce((SELECT options->>'pubgencols' FROM p), 's') = 's',
 	'columns', (SELECT json_agg(json_build_object('number', attnum, 'name', attname, 'typeID', atttypid::bigint, 'modifier', atttypmod,
 			'collation', attcollation, 'notNull', attnotnull, 'dropped', attisdropped, 'generated', attgenerated,
+			'readable', attgenerated <> '' AND has_column_privilege(c.oid, attnum, 'SELECT'), 'sources', CASE WHEN attgenerated <> '' THEN array(
+				SELECT found[1]::int FROM pg_attrdef, regexp_matches(adbin::text, ':varattno ([1-9][0-9]*)', 'g') found WHERE adrelid = c.oid AND adnum = attnum) END,
 			'hasDefault', atthasdef OR attidentity <> '', 'missing', CASE WHEN c.relkind <> 'p' THEN array_to_string(attmissingval, '') ELSE (
 				SELECT array_to_string(leaf.attmissingval, '') FROM pg_attribute leaf
 				WHERE leaf.attrelid = ANY (` + treeSQL + `) AND leaf.attname = a.attname AND leaf.atthasmissing ORDER BY leaf.attrelid LIMIT 1) END) ORDER BY attnum)
@@ -90,7 +99,10 @@ SELECT json_build_object('tables', json_agg(json_build_object(
 				JOIN pg_attribute ON attrelid = c.oid AND attnum = indkey[place]
 				JOIN pg_opclass ON pg_opclass.oid = indclass[place]) k
 		WHERE indrelid = c.oid AND indisunique AND indisvalid AND indexprs IS NULL AND indpred IS NULL AND k.required),
-	'unidentified', leaves.unidentified, 'unidentifiedIDs', leaves.unidentified_ids, 'oddPartitions', leaves.odd, 'unlogged', leaves.unlogged, 'files', leaves.files
+	'unidentified', leaves.unidentified, 'unidentifiedIDs', leaves.unidentified_ids, 'oddPartitions', leaves.odd, 'unlogged', leaves.unlogged, 'files', leaves.files,
+	'partitionKeys', CASE WHEN c.relkind = 'p' THEN (SELECT jsonb_agg(DISTINCT to_jsonb(array(
+			SELECT attname FROM generate_series(0, indnkeyatts - 1) place JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place] ORDER BY place)))
+		FROM pg_index JOIN pg_class leaf ON leaf.oid = indrelid WHERE indrelid = ANY (` + treeSQL + `) AND indisprimary AND indimmediate AND leaf.relreplident = 'd') END
 ) ORDER BY n.nspname, c.relname))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 	LEFT JOIN (SELECT prrelid, to_jsonb(r) AS member FROM pg_publication_rel r WHERE prpubid = (SELECT oid FROM p)) r ON prrelid = c.oid,
@@ -108,7 +120,7 @@ WHERE c.oid = ANY ($1::oid[])`
 const treeSQL = `array(WITH RECURSIVE tree (member) AS (
 	SELECT c.oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = member WHERE c.relkind = 'p') TABLE tree)`
 
-// LoadCatalog describes the tables with these OIDs. The publication need not exist.
+// LoadCatalog describes the tables with these OIDs. The publication need not exist, and is empty for triggers.
 func LoadCatalog(ctx context.Context, db *Session, publication string, ids []string) (*Catalog, error) {
 	c := &Catalog{byID: map[string]*Table{}}
 	if err := db.Read(ctx, c, Query(catalogSQL, ArrayOf(ids), publication)); err != nil {
@@ -116,12 +128,27 @@ func LoadCatalog(ctx context.Context, db *Session, publication string, ids []str
 	}
 	var columns []LayoutColumn
 	for _, table := range c.Tables {
-		c.byID[table.ID], table.PublishesGenerated = table, table.PublishesGenerated && db.Version >= 18
+		c.byID[table.ID], table.PublishesGenerated = table, table.PublishesGenerated && (db.Version >= 18 || publication == "")
+		if publication != "" {
+			table.borrowKey()
+		}
 		for _, column := range table.Columns {
 			columns = append(columns, LayoutColumn{ColumnType: column.ColumnType})
 		}
 	}
 	return c, c.LoadTypes(ctx, db, columns)
+}
+
+// borrowKey gives a partitioned table without a key the one that its partitions agree on, since the log has no more of an old row.
+func (t *Table) borrowKey() {
+	if len(t.Keys) > 0 || len(t.PartitionKeys) != 1 || t.Identity[0] != identityDefault {
+		return
+	}
+	key := Key{Primary: true, Borrowed: true}
+	for _, name := range t.PartitionKeys[0] {
+		key.Columns = append(key.Columns, 1+slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == name }))
+	}
+	t.Keys = []Key{key}
 }
 
 // Table returns nil for one that was dropped.
@@ -194,9 +221,6 @@ func (t *Table) Warn(warn func(string), published func(id string) bool) {
 	}
 	if len(t.OddPartitions) > 0 {
 		warn(fmt.Sprintf("these partitions of %s have another replica identity than it, so their old rows are incomplete: %s. Give each the same, with ALTER TABLE", t.TableName, wording.ListSome(t.OddPartitions)))
-	}
-	if len(t.Keys) > 0 && t.Keys[0].Deferrable {
-		warn(fmt.Sprintf("the key of %s is deferrable: if one statement passes a key from one row to another, consumers lose the first row", t.TableName))
 	}
 }
 

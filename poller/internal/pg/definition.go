@@ -40,7 +40,7 @@ func (c Captured) Define(s *settings.Settings, cat *Catalog, id string, l Layout
 		now := t.Traced[i]
 		column := envelope.Column{
 			Name: logged.Name, Type: cat.declared[logged.ColumnType], Codec: cat.codec(logged.ColumnType, modes),
-			Nullable: !slices.Contains(t.RowKey, i) && (now == nil || !now.NotNull), Logged: logged.Identity || c.WholeRows,
+			Nullable: !slices.Contains(t.RowKey, i) && (now == nil || !now.NotNull || !t.Current.Publishes(now)), Logged: logged.Identity || c.WholeRows,
 		}
 		alias := func(table settings.TableName, name string) {
 			if table != l.Name || name != logged.Name {
@@ -54,6 +54,10 @@ func (c Captured) Define(s *settings.Settings, cat *Catalog, id string, l Layout
 			column.PresentName = now.Name
 			alias(t.Current.TableName, now.Name)
 			column.Number, column.DefaultUnknown = now.Number, now.HasDefault || now.Missing != nil
+			for _, number := range now.Sources {
+				source := t.Current.Columns[number-1].Name
+				column.Sources = append(column.Sources, envelope.Source{Name: source, Qualified: []string{c.Hidden[id][number], envelope.Qualify(t.Current.TableName, source)}})
+			}
 			if now.Missing != nil && now.ColumnType == logged.ColumnType {
 				column.Default, column.DefaultUnknown = []byte(*now.Missing), false
 			}
@@ -74,7 +78,13 @@ func (c Captured) Define(s *settings.Settings, cat *Catalog, id string, l Layout
 // definePresent describes a table as the log would now.
 func (c Captured) definePresent(s *settings.Settings, cat *Catalog, table *Table) envelope.Definition {
 	l := table.layout()
-	return c.Define(s, cat, table.ID, l, Trace(l, table, c.Hidden[table.ID]))
+	tracing := Trace(l, table, c.Hidden[table.ID])
+	if !c.WholeRows {
+		columns, numbers := tracing.Unlogged()
+		l.Columns = append(l.Columns, columns...)
+		tracing.Extend(numbers)
+	}
+	return c.Define(s, cat, table.ID, l, tracing)
 }
 
 // CheckRules fails if a column rule matches nothing. It returns the new value of
@@ -142,9 +152,12 @@ func (c Captured) CheckEvents(ctx context.Context, s *settings.Settings, cat *Ca
 		if !compiled.Keyed() {
 			out.Warn(KeylessWarning(table.TableName))
 		}
-		for i, column := range table.Columns {
-			if column.Generated != "" && !column.Dropped && !table.Publishes(&table.Columns[i]) {
-				out.Warn(fmt.Sprintf("the generated column %s is not in the log, so events leave it out", envelope.Qualify(table.TableName, column.Name)))
+		if len(table.Keys) > 0 && table.Keys[0].Borrowed {
+			out.Warn(fmt.Sprintf("%s has no key, so its events get that of its partitions: two rows that share one would be one row for consumers", table.TableName))
+		}
+		for _, column := range table.Columns {
+			if column.Generated != "" && !column.Dropped && !slices.ContainsFunc(definition.Columns, func(c envelope.Column) bool { return c.Number == column.Number }) {
+				out.Warn(fmt.Sprintf("the generated column %s is not in the log, and cannot be read from the table by a key, so events leave it out", envelope.Qualify(table.TableName, column.Name)))
 			}
 		}
 	}

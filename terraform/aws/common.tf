@@ -156,7 +156,7 @@ check "someone_hears_the_alarms" {
 }
 
 locals {
-  reserved_settings = "^(ROWFERRY_.*|(ADMIN_|SNAPSHOT_)?SOURCE|WAREHOUSE|KAFKA_(USERNAME|PASSWORD)|NAME|TABLES|PAUSED|STREAM|STATE|OVERFLOW|BUDGET|LINGER|LEASE|CHUNK_FUNCTION)$"
+  reserved_settings = "^(ROWFERRY_.*|(ADMIN_|SNAPSHOT_)?SOURCE|WAREHOUSE|KAFKA_(USERNAME|PASSWORD)|NAME|TABLES|PAUSED|STREAM|STATE|OVERFLOW|BUDGET|LINGER|LEASE|(CHUNK|ADMIN)_FUNCTION)$"
 
   # Under the minute between ticks, so that a dead run costs one tick at most.
   lease_seconds = 30

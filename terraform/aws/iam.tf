@@ -39,6 +39,12 @@ locals {
       Action   = ["lambda:InvokeFunction"]
       Resource = ["${local.function_arn_prefix}${var.name}-${f.pipeline}-chunk"]
     }],
+    [for _ in range(f.handler == "poll" ? 1 : 0) : {
+      Sid      = "AskForNewTables"
+      Effect   = "Allow"
+      Action   = ["lambda:InvokeFunction"]
+      Resource = ["${local.function_arn_prefix}${var.name}-${f.pipeline}-admin"]
+    }],
     # Lambda needs these on every resource to join a VPC. The function's own code is denied them.
     [for _ in var.network[*] : {
       Sid      = "JoinTheVpc"

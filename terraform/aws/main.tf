@@ -47,7 +47,7 @@ resource "aws_lambda_function" "this" {
       local.secret_variables[each.value.trust],
       local.endpoint_variables,
       each.value.fans_out ? { ROWFERRY_CHUNK_FUNCTION = "${var.name}-${each.value.pipeline}-chunk" } : {},
-      each.value.handler == "poll" ? { ROWFERRY_LINGER = tostring(var.low_latency) } : {},
+      each.value.handler == "poll" ? { ROWFERRY_LINGER = tostring(var.low_latency), ROWFERRY_ADMIN_FUNCTION = "${var.name}-${each.value.pipeline}-admin" } : {},
     )
   }
 

@@ -6,6 +6,12 @@ deadline=$(($(date +%s) + ${ADMIN_TIMEOUT_SECONDS:-600}))
 
 app() { az functionapp "$@" --subscription "$SUBSCRIPTION" --resource-group "$GROUP" --name "$APP" --only-show-errors; }
 
+# set_key lets one of the poller's keys open a function of an app.
+set_key() {
+	key=$(app config appsettings list --query "[?name=='AZURE_$1_FUNCTION_KEY'].value" --output tsv) && [ -n "$key" ] || return 1
+	printf %s "$key" | (export APP="$2" && app function keys set --function-name "$3" --key-name poller --key-value @- --output none)
+}
+
 # attempt returns 2 if another would not help. Keys travel on standard input, to stay out of the list of processes.
 attempt() {
 	case $command in
@@ -13,10 +19,7 @@ attempt() {
 	start | stop) app "$command" --output none || return 1 ;;
 	lock) az resource lock create --name "$LOCK" --resource "$RESOURCE" --lock-type CanNotDelete --subscription "$SUBSCRIPTION" --output none || return 1 ;;
 	unlock) az resource lock delete --name "$LOCK" --resource "$RESOURCE" --subscription "$SUBSCRIPTION" || return 1 ;;
-	set-chunk-key)
-		key=$(app config appsettings list --query "[?name=='AZURE_CHUNK_FUNCTION_KEY'].value" --output tsv) && [ -n "$key" ] || return 1
-		printf %s "$key" | app function keys set --function-name chunk --key-name poller --key-value @- --output none || return 1
-		;;
+	set-keys) set_key CHUNK "$APP" chunk && set_key ADMIN "$ADMIN_APP" admin || return 1 ;;
 	*)
 		key=$(app keys list --query functionKeys.default --output tsv) || return 1
 		answer=$(printf 'x-functions-key: %s\n' "$key" | curl --silent --show-error --header @- --header 'Content-Type: application/json' \

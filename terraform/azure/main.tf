@@ -25,6 +25,7 @@ locals {
     app.trust == "admin" ? { AZURE_DEPLOYMENT = local.deployments[app.pipeline] } : {
       ROWFERRY_LINGER                         = tostring(var.low_latency)
       ROWFERRY_CHUNK_FUNCTION                 = "https://${app.name}.azurewebsites.net/api/chunk"
+      ROWFERRY_ADMIN_FUNCTION                 = "https://${local.apps["${app.pipeline}-admin"].name}.azurewebsites.net/api/command"
     },
   ) }
 
@@ -91,7 +92,10 @@ resource "azurerm_function_app_flex_consumption" "this" {
   webdeploy_publish_basic_authentication_enabled = false
   virtual_network_subnet_id                      = one(var.network[*].subnet_id)
 
-  app_settings = merge(local.app_settings[each.key], each.value.trust == "poller" ? { AZURE_CHUNK_FUNCTION_KEY = local.chunk_keys[each.key] } : {})
+  app_settings = merge(local.app_settings[each.key], each.value.trust == "poller" ? {
+    AZURE_CHUNK_FUNCTION_KEY = local.chunk_keys[each.key]
+    AZURE_ADMIN_FUNCTION_KEY = sha256("${local.chunk_keys[each.key]}/${azurerm_storage_account.host["admin"].primary_access_key}")
+  } : {})
 
   identity {
     type         = "UserAssigned"
@@ -123,16 +127,19 @@ resource "terraform_data" "code" {
   }
 }
 
-# It opens chunk alone, unlike the app's own key.
+# One key opens chunk alone, unlike the app's own. The other lets a poll ask admin for new tables.
 resource "terraform_data" "chunk_key" {
   for_each = { for key, app in local.apps : key => app if app.trust == "poller" }
 
-  triggers_replace = [azurerm_function_app_flex_consumption.this[each.key].id, nonsensitive(sha256(sensitive(local.chunk_keys[each.key])))]
+  triggers_replace = [
+    azurerm_function_app_flex_consumption.this[each.key].id, azurerm_function_app_flex_consumption.this["${each.value.pipeline}-admin"].id,
+    nonsensitive(sha256(sensitive("${local.chunk_keys[each.key]}/${azurerm_storage_account.host["admin"].primary_access_key}/triggers"))),
+  ]
 
   provisioner "local-exec" {
     interpreter = ["sh", "${path.module}/admin.sh"]
-    command     = "set-chunk-key"
-    environment = local.app_arguments[each.key]
+    command     = "set-keys"
+    environment = merge(local.app_arguments[each.key], { ADMIN_APP = local.apps["${each.value.pipeline}-admin"].name })
   }
 
   depends_on = [terraform_data.code]

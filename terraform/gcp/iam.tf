@@ -1,7 +1,7 @@
 # A service account for each kind of function, and one for the schedules.
 
 locals {
-  invokers = [["scheduler", "poll"], ["poll", "chunk"], ["snapshot", "chunk"]]
+  invokers = [["scheduler", "poll"], ["poll", "chunk"], ["snapshot", "chunk"], ["poll", "admin"]]
 }
 
 resource "google_service_account" "this" {
@@ -67,7 +67,7 @@ resource "google_storage_bucket_iam_member" "overflow" {
 
 resource "google_cloud_run_v2_service_iam_member" "invoke" {
   for_each = merge([for key in keys(var.pipelines) : {
-    for pair in local.invokers : "${key}-${pair[0]}" => { caller = pair[0], function = "${key}-${pair[1]}" }
+    for pair in local.invokers : "${key}-${pair[0]}${pair[1] == "admin" ? "-admin" : ""}" => { caller = pair[0], function = "${key}-${pair[1]}" }
   }]...)
 
   project  = var.project

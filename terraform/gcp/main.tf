@@ -25,6 +25,7 @@ locals {
     { FUNCTION_TARGET = f.handler, FUNCTION_TIMEOUT_SECONDS = tostring(f.timeout) },
     f.fans_out ? { ROWFERRY_CHUNK_FUNCTION = "https://${var.name}-${f.pipeline}-chunk-${data.google_project.this.number}.${var.region}.run.app" } : {},
     f.handler == "poll" ? { ROWFERRY_LINGER = tostring(var.low_latency) } : {},
+    f.handler == "poll" ? { ROWFERRY_ADMIN_FUNCTION = "https://${var.name}-${f.pipeline}-admin-${data.google_project.this.number}.${var.region}.run.app" } : {},
   ) }
 
   # A job never overlaps itself, and a lingering run hands over to one that overlaps it. So two jobs take turns.

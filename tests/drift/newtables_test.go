@@ -1,9 +1,14 @@
 package drift
 
 import (
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -86,5 +91,27 @@ func TestAPollWithoutTheRightsLeavesNewTablesToSetup(t *testing.T) {
 	c.expectEqual("u")
 	if n := testbed.Value[int](t, c.source, "SELECT count(*) FROM pg_publication_rel"); n != 2 {
 		t.Errorf("%d tables are published", n)
+	}
+}
+
+func TestAPollFunctionAsksAdminForNewTables(t *testing.T) {
+	t.Parallel()
+	p, db := harness.OnPostgres(t, plain)
+	p.OnAWS(testbed.AWSOptions{}).Ready()
+	admin := p.Lambda("admin", time.Minute)
+	lambda := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		payload, _ := io.ReadAll(r.Body)
+		answer, err := admin.Invoke(r.Context(), string(payload))
+		if err != nil || !strings.Contains(r.URL.Path, "/functions/admin/") {
+			t.Errorf("%s answered %v", r.URL.Path, err)
+		}
+		_, _ = w.Write(answer)
+	}))
+	defer lambda.Close()
+	role := db.Name + "_poller"
+	db.Exec(t, "CREATE ROLE "+role+" LOGIN REPLICATION PASSWORD 'fake'; "+newTable+"; GRANT SELECT ON t, u TO "+role)
+	p.Set("SOURCE="+db.URLAs(role, "fake"), "ADMIN_FUNCTION=admin").Export("AWS_ENDPOINT_URL_LAMBDA=" + lambda.URL)
+	if got := harness.Summary(p.Next()); got != `r u {"id":1}` {
+		t.Error(got)
 	}
 }

@@ -80,8 +80,8 @@ func TestSetupAndTeardownRunWhenTheyShould(t *testing.T) {
 	for cloud, want := range map[string]map[string]string{
 		"gcp": {"orders": "admin setup, admin setup, admin setup, unlock, admin teardown", "audit": "admin setup, unlock, admin teardown"},
 		"azure": {
-			"orders": "poller key, poller start, lock, admin setup, admin setup, admin setup, unlock, poller stop, admin teardown",
-			"audit":  "poller key, poller start, lock, admin setup, unlock, poller stop, admin teardown",
+			"orders": "poller key, admin key, poller start, lock, admin setup, admin setup, admin setup, unlock, poller stop, admin teardown",
+			"audit":  "poller key, admin key, poller start, lock, admin setup, unlock, poller stop, admin teardown",
 		},
 	} {
 		t.Run(cloud, func(t *testing.T) {

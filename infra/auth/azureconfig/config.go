@@ -16,6 +16,7 @@ const (
 	EventHubsVariable   = "EVENTHUB_CONNECTION_STRING"
 	StorageVariable     = "AZURE_STORAGE_CONNECTION_STRING"
 	FunctionKeyVariable = "AZURE_CHUNK_FUNCTION_KEY"
+	AdminKeyVariable    = "AZURE_ADMIN_FUNCTION_KEY"
 )
 
 // Config is what the Azure adapters share.
@@ -24,8 +25,8 @@ type Config struct {
 	Credential azcore.TokenCredential
 	// EventHubs and Storage are connection strings, or empty.
 	EventHubs, Storage string
-	// FunctionKey admits calls to the chunk function.
-	FunctionKey string
+	// FunctionKey admits calls to the chunk function, and AdminKey to the admin function.
+	FunctionKey, AdminKey string
 	// Transport carries HTTP requests. If it is nil, the SDK's does.
 	Transport policy.Transporter
 }
@@ -36,7 +37,7 @@ func Load() Config {
 		Credential: lazyCredential(sync.OnceValues(func() (*azidentity.DefaultAzureCredential, error) {
 			return azidentity.NewDefaultAzureCredential(nil)
 		})),
-		EventHubs: os.Getenv(EventHubsVariable), Storage: os.Getenv(StorageVariable), FunctionKey: os.Getenv(FunctionKeyVariable),
+		EventHubs: os.Getenv(EventHubsVariable), Storage: os.Getenv(StorageVariable), FunctionKey: os.Getenv(FunctionKeyVariable), AdminKey: os.Getenv(AdminKeyVariable),
 	}
 }
 

@@ -18,6 +18,8 @@ import (
 // Fanout is a snapshot.Fanout.
 type Fanout struct {
 	url, key string
+	// setting and variable name where those two come from.
+	setting, variable string
 }
 
 // Claims reports whether a URL is that of an Azure function, in the cloud or under a local host.
@@ -34,17 +36,20 @@ func Claims(function string) bool {
 
 // New returns the fan-out to a URL that Claims accepts.
 func New(cfg azureconfig.Config, function string) (*Fanout, error) {
-	key := strings.TrimSpace(cfg.FunctionKey)
+	f := &Fanout{function, strings.TrimSpace(cfg.FunctionKey), "ROWFERRY_CHUNK_FUNCTION", azureconfig.FunctionKeyVariable}
+	if strings.HasSuffix(function, "/api/command") {
+		f = &Fanout{function, strings.TrimSpace(cfg.AdminKey), "ROWFERRY_ADMIN_FUNCTION", azureconfig.AdminKeyVariable}
+	}
 	switch {
 	case !Claims(function) || strings.ContainsAny(function, "?#@"):
-		return nil, settings.Errorf("ROWFERRY_CHUNK_FUNCTION must be the bare URL, as in https://APP.azurewebsites.net/api/chunk: its key goes in %s", azureconfig.FunctionKeyVariable)
-	case key == "":
-		return nil, settings.Errorf("%s is not set: give it a key of the function in ROWFERRY_CHUNK_FUNCTION", azureconfig.FunctionKeyVariable)
+		return nil, settings.Errorf("%s must be the bare URL, as in https://APP.azurewebsites.net/api/chunk: its key goes in %s", f.setting, f.variable)
+	case f.key == "":
+		return nil, settings.Errorf("%s is not set: give it a key of the function in %s", f.variable, f.setting)
 	}
-	if err := azurecall.CheckResolved(azureconfig.FunctionKeyVariable, key); err != nil {
+	if err := azurecall.CheckResolved(f.variable, f.key); err != nil {
 		return nil, err
 	}
-	return &Fanout{url: function, key: key}, nil
+	return f, nil
 }
 
 // Invoke calls the function and waits for its answer.
@@ -53,9 +58,9 @@ func (f *Fanout) Invoke(ctx context.Context, task []byte) ([]byte, error) {
 	case err != nil:
 		return nil, fmt.Errorf("cannot reach the Azure function: %w", err)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return nil, fmt.Errorf("the Azure function %s denies access (%d); check %s and the app's access restrictions", f.url, status, azureconfig.FunctionKeyVariable)
+		return nil, fmt.Errorf("the Azure function %s denies access (%d); check %s and the app's access restrictions", f.url, status, f.variable)
 	case status == http.StatusNotFound:
-		return nil, fmt.Errorf("the Azure function %s does not exist; deploy it, or correct ROWFERRY_CHUNK_FUNCTION", f.url)
+		return nil, fmt.Errorf("the Azure function %s does not exist; deploy it, or correct %s", f.url, f.setting)
 	case status != http.StatusOK:
 		return nil, fmt.Errorf("the Azure function %s failed (%d): %.500s", f.url, status, strings.ReplaceAll(string(answer), f.key, "[key]"))
 	default:

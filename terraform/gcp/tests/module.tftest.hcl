@@ -39,9 +39,9 @@ run "cheap" {
   assert {
     condition = alltrue([for s in google_cloud_run_v2_service.this : s.invoker_iam_disabled != true]) && (
       { for key, grant in google_cloud_run_v2_service_iam_member.invoke : key => grant.name if startswith(grant.member, "serviceAccount:") } ==
-      { orders-scheduler = "shop-orders-poll", orders-poll = "shop-orders-chunk", orders-snapshot = "shop-orders-chunk" }
-    ) && length(google_cloud_run_v2_service_iam_member.invoke) == 3
-    error_message = "Only the scheduler may call poll, only the lease's holders chunk, and nobody admin."
+      { orders-scheduler = "shop-orders-poll", orders-poll = "shop-orders-chunk", orders-snapshot = "shop-orders-chunk", orders-poll-admin = "shop-orders-admin" }
+    ) && length(google_cloud_run_v2_service_iam_member.invoke) == 4
+    error_message = "Only the scheduler may call poll, only the lease's holders chunk, and only poll admin."
   }
   assert {
     condition     = alltrue([for grant in google_project_iam_member.state : endswith(grant.condition[0].expression, "/databases/shop-state\"")])

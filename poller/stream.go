@@ -158,6 +158,7 @@ func Throttled(err error, wait time.Duration) error {
 }
 
 // Delayed is Throttled for a service that refuses nothing, but has a client that went too fast wait for as long as makes up for that.
+// If err wraps context.Canceled, the batch was given up on its way, and may still be stored.
 func Delayed(err error, wait time.Duration) error { return Temporary(throttledError{err, wait, true}) }
 
 // IsThrottled reports whether err was marked by Throttled or Delayed.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os/signal"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -49,16 +50,19 @@ func limitCases() []limitCase {
 	}
 }
 
-// limits runs its cases side by side, since they mostly wait. Each pipeline starts with no allowance.
+// limits runs a few cases at a time, since they mostly wait. Each pipeline starts with no allowance.
 func (b *bench) limits(ctx context.Context) (err error) {
 	signal.Reset(syscall.SIGPIPE) // A stand-in that answers a run which has ended must not stop the rig.
 	var running sync.WaitGroup
 	var printing sync.Mutex
+	places := make(chan struct{}, 2*runtime.NumCPU())
 	for _, c := range limitCases() {
 		if !strings.HasPrefix("limits/"+c.name, *only) {
 			continue
 		}
+		places <- struct{}{}
 		running.Go(func() {
+			defer func() { <-places }()
 			report, failure := b.limit(ctx, c)
 			printing.Lock()
 			defer printing.Unlock()

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
@@ -30,4 +31,8 @@ func (q *quota) wait() time.Duration {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return time.Until(q.until)
+}
+
+func delayed(topic string) error {
+	return fmt.Errorf("the Kafka brokers delay writes to the topic %q; if this lasts, raise the client's producer_byte_rate", topic)
 }

@@ -152,7 +152,7 @@ func (s *Stream) batchBytes(ctx context.Context, name string) int {
 // Send implements poller.Stream.
 func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
 	if wait := s.quota.wait(); wait > 0 {
-		return poller.Delayed(fmt.Errorf("the Kafka brokers delay writes to the topic %q; if this lasts, raise the client's producer_byte_rate", batch.Destination), wait)
+		return poller.Delayed(delayed(batch.Destination), wait)
 	}
 	records := make([]*kgo.Record, len(batch.Messages))
 	for i, m := range batch.Messages {
@@ -174,7 +174,10 @@ func (s *Stream) Send(ctx context.Context, batch poller.Batch) error {
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	if err != nil {
+	// The client also cancels the batches behind one that was given up while the brokers delayed it.
+	if wait := s.quota.wait(); errors.Is(err, context.Canceled) && ctx.Err() == nil && wait > -requestTimeout {
+		return poller.Delayed(fmt.Errorf("%w: %w", delayed(batch.Destination), err), max(wait, negligibleDelay))
+	} else if err != nil {
 		return explain(err, batch.Destination, "Write")
 	}
 	return nil

@@ -41,7 +41,8 @@ func limitCases() []limitCase {
 		{name: "unit/snapshot", about: "A snapshot into one Event Hubs unit", start: oneUnit, events: n},
 		{name: "unit/backlog", about: "A backlog into one Event Hubs unit", start: oneUnit, events: n, backlog: true},
 		{name: "pubsub/keys", about: "A snapshot into two Pub/Sub ordering keys", start: limitedPubSub(2, smallRegion), events: 2 * n},
-		{name: "pubsub/quota", about: "A snapshot into two such keys, with a quota of 60 MB a minute", start: limitedPubSub(2, 60e6), events: 2 * n},
+		// A run that began while the quota is spent would get nowhere, and fail.
+		{name: "pubsub/quota", about: "A snapshot into two such keys, with a quota of 60 MB a minute", start: limitedPubSub(2, 60e6), events: 2 * n, settings: []string{"BUDGET=10m"}},
 		{name: "kafka/snapshot", about: "A snapshot into Kafka with a quota of 100 kB a second", start: limitedKafka(100e3), events: 3 * n / 2},
 		{name: "kafka/backlog", about: "A backlog into Kafka with a quota of 100 kB a second", start: limitedKafka(100e3), events: 3 * n / 2, backlog: true},
 		{name: "hot/plain", about: "One row's updates into one Kinesis shard", start: shard, events: 12 * n / 100, hot: true},

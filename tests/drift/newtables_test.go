@@ -115,3 +115,26 @@ func TestAPollFunctionAsksAdminForNewTables(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestMariaDBsTriggersFollowItsTables(t *testing.T) {
+	t.Parallel()
+	warehouse := testbed.NewDatabase(t)
+	p, db := harness.OnMariaDB(t, plain, "WAREHOUSE="+warehouse.URL, "WAREHOUSE_SCHEMA=public")
+	c := &copied{Pipeline: p.Ready(), warehouse: warehouse}
+	for _, step := range []struct {
+		then, query, want string
+		read              int
+	}{
+		{"ALTER TABLE t MODIFY w varchar(99), ADD INDEX (v)", "SELECT w FROM t", "a b", 0},
+		{"ALTER TABLE t ADD x int NOT NULL DEFAULT 5; INSERT INTO t (id, x) VALUES (3, 6)", "SELECT x::text FROM t", "5 5 6", 3},
+		{"ALTER TABLE t DROP v; ALTER TABLE t ADD v int DEFAULT 9", "SELECT v::text FROM t", "9 9 9", 3},
+		{"RENAME TABLE t TO renamed", "SELECT id::text FROM renamed", "1 2 3", 3},
+		{newTable, "SELECT id::text FROM u", "1", 1},
+	} {
+		db.Exec(t, step.then)
+		read := c.settle()
+		if got := strings.Join(testbed.Column[string](t, warehouse, step.query+" ORDER BY 1"), " "); got != step.want || read != step.read {
+			t.Errorf("after %s, snapshots read %d rows, and the warehouse has %q", step.then, read, got)
+		}
+	}
+}

@@ -33,7 +33,7 @@ func TestAGapFailsEveryRunUntilItIsRecovered(t *testing.T) {
 	for name, gap := range gaps {
 		for _, fix := range []string{"recover", "poll --on-gap resnapshot"} {
 			t.Run(name+", "+fix, func(t *testing.T) {
-				p, db := ready(t, "TABLES=public.t")
+				p, db := ready(t, "TABLES=public.t", "NEW_TABLES=warn")
 				db.Exec(t, "INSERT INTO t VALUES (1)")
 				before := p.Next()[0].Event.Source.Position
 				for _, step := range append(slices.Clone(gap.steps), "INSERT INTO t VALUES (2) ON CONFLICT DO NOTHING") {
@@ -74,7 +74,7 @@ func TestRecoveryWithoutASnapshotAcceptsTheLoss(t *testing.T) {
 
 func TestRecoveryOfOneTableKeepsTheOthersBacklog(t *testing.T) {
 	t.Parallel()
-	p, db := harness.OnPostgres(t, oneTable+"; CREATE TABLE u (id int PRIMARY KEY)")
+	p, db := harness.OnPostgres(t, oneTable+"; CREATE TABLE u (id int PRIMARY KEY)", "NEW_TABLES=warn")
 	p.Ready()
 	db.Exec(t, "INSERT INTO u VALUES (1); DROP TABLE t")
 	if !p.Drain().Warns("public.t was dropped") {

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
@@ -94,10 +96,11 @@ func TestOnlyAWholeTablesTruncateIsOne(t *testing.T) {
 	db.Exec(t, "TRUNCATE log; INSERT INTO log VALUES (1, 'a'), (2, 'b')")
 	expectRows(p, "t log", `c log {"n":1,"v":"a"}`, `c log {"n":2,"v":"b"}`)
 	db.Exec(t, "TRUNCATE log_1")
-	if o := p.Drain(); !o.Warns("a partition of public.log was truncated") {
-		t.Error(o.Warnings)
-	}
 	expectRows(p)
+	var records []events.Snapshot
+	if testbed.Must(t, poller.Load(t.Context(), p.Store, events.SnapshotsKey(p.Name, "public", "log"), &records)); len(records) != 2 || len(records[1].Scope) != 1 {
+		t.Errorf("the records are %+v", records)
+	}
 	// A partition that is published later was not there to be truncated.
 	db.Exec(t, "TRUNCATE log;"+thirdPartition+"ALTER TABLE log_3 REPLICA IDENTITY FULL")
 	p.Must("setup")
@@ -170,7 +173,7 @@ func TestAParentThatGainsAKeyIsPublishedWhole(t *testing.T) {
 	db.Exec(t, "INSERT INTO log VALUES (2, 'b'); ALTER TABLE log ADD PRIMARY KEY (n)")
 	p.Must("setup")
 	db.Exec(t, thirdPartition+"INSERT INTO log VALUES (3, 'c')")
-	expect(p, `c log {"n":2}`, `c log {"n":3}`)
+	expect(p, `c log {"n":2}`, `c log {"n":3}`, `r log {"n":2}`, `r log {"n":3}`) // Consumers need the rows under their new key.
 }
 
 func TestExcludingAParentEndsItsCapture(t *testing.T) {

@@ -87,7 +87,7 @@ func TestOddNamesAndSloppyListsWork(t *testing.T) {
 }
 
 func TestSetupIsSafeToRepeatAndFollowsTheTableList(t *testing.T) {
-	p, db := ready(t)
+	p, db := ready(t, "NEW_TABLES=warn")
 	db.Exec(t, "INSERT INTO t VALUES (1); CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (2)")
 	for range 2 {
 		if !p.Must("poll").Warns("not captured: public.u") {

@@ -2,9 +2,11 @@ package triggers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/capture"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -64,6 +66,10 @@ func (c *checkpoint) reconcile(l *listing, log *logState, s *settings.Settings, 
 			m.Binding = m.Now.Binding
 		}
 		tables = append(tables, m.Table)
+	}
+	// MySQL does not tell a new table from one whose triggers someone has dropped on purpose.
+	if gap, ok := errors.AsType[*poller.GapError](err); ok && l.mysql != nil {
+		gap.Replaced = false
 	}
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/rowferry/rowferry/poller/pipeline"
+	"github.com/rowferry/rowferry/tests/internal/harness"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
@@ -161,4 +162,18 @@ func TestAColumnThatIsGeneratedFromAHiddenOneIsLeftOut(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestACrashThatEmptiesAnUnloggedTableIsNoticed(t *testing.T) {
+	t.Parallel()
+	c := &copied{source: testbed.NewPostgres(t, testbed.PostgresOptions{}).NewDatabase(t), warehouse: testbed.NewDatabase(t)}
+	c.source.Exec(t, plain+"; ALTER TABLE t SET UNLOGGED")
+	c.Pipeline = harness.New(t, c.source.Name, c.source.URL, "CAPTURE=triggers", "WAREHOUSE="+c.warehouse.URL).Ready()
+	c.settle()
+	c.source.Server.Crash()
+	testbed.Must(t, c.source.Server.Restart(t.Context()))
+	c.source.Pool.Reset()
+	c.source.Exec(t, "INSERT INTO t VALUES (3)")
+	c.settle()
+	c.expectEqual("t")
 }

@@ -71,8 +71,8 @@ func TestMessageKeyColumnsChooseTheKey(t *testing.T) {
 
 func TestGeneratedColumnsAreTheSameInSnapshotAndLog(t *testing.T) {
 	t.Parallel()
-	r := start(t, `CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED, note text)`)
-	const expected = `{"id":4,"twice":8,"note":"x"}`
+	r := start(t, `CREATE TABLE t (id int PRIMARY KEY, note text, twice int GENERATED ALWAYS AS (id * 2) STORED)`)
+	const expected = `{"id":4,"note":"x","twice":8}`
 	want(t, append(r.after(`INSERT INTO t (id, note) VALUES (4, 'x')`), r.snapshot("public.t")...), newRow, expected, expected)
 }
 

@@ -39,7 +39,7 @@ func TestWhatTriggersMissIsAGap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onBoth(t, func(_ *testing.T, r *rig) {
-				r.ready(items, "TABLES="+r.table("items"))
+				r.ready(items, "TABLES="+r.table("items"), "NEW_TABLES=warn")
 				r.exec("INSERT INTO items VALUES (1, 'a')")
 				r.Drain()
 				r.exec("UPDATE items SET name = 'in the backlog'")

@@ -82,7 +82,7 @@ func TestATimestampInTheHourThatRepeatsKeepsItsInstant(t *testing.T) {
 
 func TestWritesOutliveTheirColumnsOnMariaDB(t *testing.T) {
 	t.Parallel()
-	r := onMariaDB(t).ready("CREATE TABLE items (id int PRIMARY KEY, gone int, name text, size int)")
+	r := onMariaDB(t).ready("CREATE TABLE items (id int PRIMARY KEY, gone int, name text, size int)", "NEW_TABLES=warn")
 	r.exec("INSERT INTO items VALUES (1, 0, 'a', 1); ALTER TABLE items DROP gone, RENAME COLUMN name TO label, ADD more int")
 	r.exec("INSERT INTO items VALUES (2, 'b', 2, 2); UPDATE items SET size = 3 WHERE id = 1; DELETE FROM items WHERE id = 2")
 	if outcome := r.Drain(); !outcome.Warns("gone was dropped or renamed") || !outcome.Warns("rowferry setup") {
@@ -91,7 +91,7 @@ func TestWritesOutliveTheirColumnsOnMariaDB(t *testing.T) {
 	r.expect(`c {"id":1} {"id":1,"gone":0,"name":"a","size":1}`, `c {"id":2} {"id":2,"size":2}`, `u {"id":1} {"id":1,"size":3}`, `d {"id":2}`)
 	r.Fix("uncaptured-columns", true, r.exec, nil)
 	r.exec("RENAME TABLE items TO goods; UPDATE goods SET more = 4")
-	records := r.expect(`r {"id":1} {"id":1,"label":"a","size":3,"more":null}`, `u {"id":1} {"id":1,"label":"a","size":3,"more":4}`)
+	records := r.expect(`r {"id":1} {"id":1,"label":"a","size":3,"more":null}`, `u {"id":1} {"id":1,"label":"a","size":3,"more":4}`, `r {"id":1} {"id":1,"label":"a","size":3,"more":4}`)
 	same(t, "goods", records[1].Event.Source.Table)
 }
 

@@ -44,8 +44,9 @@ func TestOneWorkloadGivesTheSameEventsThroughTriggersAsThroughTheLog(t *testing.
 	for _, table := range strings.Fields("kinds pairs keyless parted low middle high child") {
 		r.exec("ALTER TABLE " + table + " REPLICA IDENTITY FULL") // for the log's old rows
 	}
-	r.Ready()
-	log := harness.New(t, r.Name+"_log", r.suite.URL, "TOPIC_PREFIX="+r.Name).Ready()
+	const generated = `COLUMN_EXCLUDE_LIST=public\.kinds\.twice` // The log has no old value of it.
+	r.Set(generated).Ready()
+	log := harness.New(t, r.Name+"_log", r.suite.URL, "TOPIC_PREFIX="+r.Name, generated).Ready()
 	r.exec(hostileSession + workload)
 	describe := func(records []harness.Record) (all []string) {
 		for _, record := range records {
@@ -65,7 +66,7 @@ func TestOneWorkloadGivesTheSameEventsThroughTriggersAsThroughTheLog(t *testing.
 
 func TestSchemaChangesNeedNoStepOnPostgres(t *testing.T) {
 	t.Parallel()
-	r := onPostgres(t).ready(items + "; CREATE TABLE other (id int PRIMARY KEY)")
+	r := onPostgres(t).ready(items+"; CREATE TABLE other (id int PRIMARY KEY)", "SNAPSHOT=never")
 	old := r.begin("SELECT 1") // Its snapshot is older than every change below.
 	for _, statement := range []string{
 		"INSERT INTO items VALUES (1, 'seven')",

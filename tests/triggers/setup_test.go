@@ -188,9 +188,8 @@ func TestDoctorsCures(t *testing.T) {
 		r.Fix("no-log-right", true, r.exec, nil)
 
 		if r.postgres != nil {
-			r.exec("ALTER TABLE items ENABLE ROW LEVEL SECURITY, SET UNLOGGED")
+			r.exec("ALTER TABLE items ENABLE ROW LEVEL SECURITY")
 			r.Fix("row-security", true, r.exec, nil)
-			r.Fix("unlogged-table", false, r.exec, nil)
 		} else {
 			r.exec("REVOKE TRIGGER ON items FROM " + poller)
 			r.Fails(1, "poll", "may not see the triggers")

@@ -17,6 +17,10 @@ func copyPrefix(t *warehouse.Table) string {
 	return fmt.Sprintf("_rowferry_copy_%.8x_", sha256.Sum256([]byte(t.Name.Name)))
 }
 
+func newCopyName(t *warehouse.Table) string {
+	return qualified(settings.TableName{Schema: t.Name.Schema, Name: copyPrefix(t) + strings.ToLower(rand.Text()[:8])})
+}
+
 // storedColumns returns the quoted names of the columns that an insert takes, and their definitions with the key's types as t has them.
 func (e *Engine) storedColumns(ctx context.Context, t *warehouse.Table) (names, definitions []string, _ error) {
 	err := e.query(ctx, "SELECT name, type FROM "+columnsOf(t.Name)+" AND default_kind IN ('', 'DEFAULT') ORDER BY position", 2, func(values [][]byte) error {
@@ -36,7 +40,7 @@ func (e *Engine) retypeKey(ctx context.Context, t *warehouse.Table, fill func(fr
 	if err != nil {
 		return err
 	}
-	table, other := qualified(t.Name), qualified(settings.TableName{Schema: t.Name.Schema, Name: copyPrefix(t) + strings.ToLower(rand.Text()[:8])})
+	table, other := qualified(t.Name), newCopyName(t)
 	if err := e.exec(ctx, createSQL(other, t, definitions)); err != nil {
 		return err
 	}

@@ -54,24 +54,12 @@ func (e *Engine) Write(ctx context.Context, t *warehouse.Table, rows []*warehous
 	// Another process may have purged meanwhile what this has just brought back.
 	notes, err := e.Notes(ctx, t.Name)
 	if floor := notes[warehouse.FloorNote]; err == nil && floor > t.Floor {
-		t.Floor = floor
+		if t.Floor = floor; notes[warehouse.ArchiveNote] != "" && !t.Archives() {
+			return errors.New("another process has archived rows of the table meanwhile")
+		}
 		return e.Purge(ctx, t)
 	}
 	return err
-}
-
-// Purge implements warehouse.Engine.
-func (e *Engine) Purge(ctx context.Context, t *warehouse.Table) error {
-	table, below := qualified(t.Name), fmt.Sprintf(" WHERE %s < %s", position, literal(t.Floor))
-	if t.Soft {
-		columns := strings.Join(names(t), ", ")
-		return e.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s, %s) SELECT %[2]s, %[4]s, %s, 1, %s FROM %[1]s FINAL%[7]s AND %s = 0", table, columns, ownColumns, position, inherited, version, below, deleted))
-	}
-	// A delete is a mutation of every part, even if it finds no row.
-	if found, err := e.pairs(ctx, "SELECT 1, 1 FROM "+table+below+" LIMIT 1"); len(found) == 0 {
-		return err
-	}
-	return e.exec(ctx, "DELETE FROM "+table+below)
 }
 
 // Select implements warehouse.Engine.

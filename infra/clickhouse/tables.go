@@ -13,6 +13,7 @@ import (
 const (
 	position, inherited, deleted = warehouse.PositionColumn, warehouse.InheritedColumn, warehouse.DeletedColumn
 	version                      = "_rowferry_version"
+	isArchived                   = "ifNull(" + warehouse.ArchivedColumn + ", false)"
 	ownColumns                   = position + ", " + inherited + ", " + deleted + ", " + version
 )
 

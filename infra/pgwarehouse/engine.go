@@ -25,7 +25,8 @@ const (
 
 // textSettings make values read and print alike on every server.
 const textSettings = `SELECT set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO', true), set_config('IntervalStyle', 'iso_8601', true),
-	set_config('extra_float_digits', '3', true), set_config('bytea_output', 'hex', true), set_config('jit', 'off', true), set_config('work_mem', '32MB', true)`
+	set_config('extra_float_digits', '3', true), set_config('bytea_output', 'hex', true), set_config('array_nulls', 'on', true),
+	set_config('jit', 'off', true), set_config('work_mem', '32MB', true)`
 
 // Engine is a warehouse.Engine.
 type Engine struct {

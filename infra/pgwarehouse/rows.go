@@ -11,23 +11,6 @@ import (
 	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
-// Purge deletes instead of truncating, so that readers are not locked out.
-func (e *Engine) Purge(ctx context.Context, t *warehouse.Table) error {
-	below := fmt.Sprintf(" WHERE %s < %s", position, literal(t.Floor))
-	if t.Soft {
-		return e.change(ctx, fmt.Sprintf("UPDATE %s SET %s = true%s AND NOT %[2]s", qualified(t.Name), deleted, below))
-	}
-	if err := e.change(ctx, "DELETE FROM "+qualified(t.Name)+below); err != nil {
-		return err
-	}
-	return e.Expire(ctx, t, t.Floor)
-}
-
-// Expire implements warehouse.Expirer.
-func (e *Engine) Expire(ctx context.Context, t *warehouse.Table, below string) error {
-	return e.change(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s < %s", deletedKeys(t.Name), position, literal(below)))
-}
-
 // Select implements warehouse.Engine.
 func (e *Engine) Select(ctx context.Context, t *warehouse.Table, query warehouse.Query, visit func(*warehouse.Row) error) error {
 	arguments, err := keyArrays(t, query.Keys)

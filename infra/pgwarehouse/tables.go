@@ -16,6 +16,7 @@ import (
 
 const (
 	position, inherited, deleted = warehouse.PositionColumn, warehouse.InheritedColumn, warehouse.DeletedColumn
+	archived                     = warehouse.ArchivedColumn
 	// A row that someone adds by hand is older than every change.
 	positionDefinition = position + ` text COLLATE "C" NOT NULL DEFAULT ''`
 	longestName        = 63
@@ -129,13 +130,14 @@ func (e *Engine) ensure(ctx context.Context, table string, columns []warehouse.C
 		delete(e.known.types, table)
 		return e.change(ctx, fmt.Sprintf("CREATE TABLE %s (%s, %s, PRIMARY KEY (%s))", table, list(columns, "%s %s", ", "), own, list(key, "%[1]s", ", ")))
 	}
-	var sql []string
+	var sql, retyped []string
 	for _, c := range columns {
 		name, alter := identifier(c.Name), "ALTER TABLE "+table
 		twin := slices.IndexFunc(c.Twins, func(twin string) bool { return types[columnName(twin)] != "" })
 		switch present := types[columnName(c.Name)]; {
 		case present == c.Type.String():
 		case present != "":
+			retyped = append(retyped, columnName(c.Name))
 			sql = append(sql, fmt.Sprintf("%s ALTER %s TYPE %s USING %[2]s::%[3]s", alter, name, c.Type))
 		case twin >= 0:
 			sql = append(sql, fmt.Sprintf("%s ADD %s %s; UPDATE %s SET %[2]s = %[5]s::%[3]s", alter, name, c.Type, table, identifier(c.Twins[twin])))
@@ -149,5 +151,5 @@ func (e *Engine) ensure(ctx context.Context, table string, columns []warehouse.C
 		return nil
 	}
 	delete(e.known.types, table)
-	return e.exec(ctx, strings.Join(sql, "; "))
+	return e.alterUnderViews(ctx, table, retyped, strings.Join(sql, "; "))
 }

@@ -271,7 +271,7 @@ func (v *revision) report(s *settings.Settings) (changes, warnings []string) {
 	}
 	if v.rekeyed != nil {
 		warnings = append(warnings, "the key of "+names(v.rekeyed)+
-			" changes, which stops `rowferry apply`: rename or drop the warehouse's table and any history, take a snapshot, and apply again")
+			" changes, so `rowferry apply` builds the warehouse's table anew from the next snapshot; other consumers must start over with it")
 	}
 	return changes, warnings
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -29,4 +30,40 @@ var ErrPutOff = errors.New("the warehouse rejected one of several changes")
 type Expirer interface {
 	// Expire removes what the deletions below a position have left behind, and changes no row. The table is neither Soft nor a Log.
 	Expire(ctx context.Context, table *Table, below string) error
+}
+
+// Sweeper is an Engine that can remove or archive a part of a table. Without one, such a change costs a snapshot of the table.
+type Sweeper interface {
+	// Sweep can be repeated. It returns a *RefusedError that names the column, and changes nothing, if that cannot hold a bound.
+	Sweep(ctx context.Context, table *Table, sweep Sweep) error
+}
+
+// Sweep is for the rows below a position that are within all Bounds, which name columns of the table. Its JSON is a stored format.
+type Sweep struct {
+	Below  string         `json:"below"`
+	Bounds []events.Bound `json:"bounds,omitempty"`
+	Action Action         `json:"action,omitempty"`
+}
+
+// Action is what a Sweep does. Its numbers are a stored format.
+type Action int
+
+const (
+	// Delete spares the archived rows, as a Sweeper's Purge does.
+	Delete Action = iota
+	// Archive sets ArchivedColumn in the rows that are not deleted.
+	Archive
+	// DeleteArchived spares the others.
+	DeleteArchived
+)
+
+// Rebuilder is an Engine that can give a table another key or other types. Without one, such a change needs a person.
+type Rebuilder interface {
+	// Copy adds one table's rows to another, by the names of their columns. With onlyKept, those are the soft-deleted and archived ones.
+	// A value that its new column cannot hold is NULL, a row whose new key has a NULL is left out, and a newer row stays.
+	Copy(ctx context.Context, from, to *Table, onlyKept bool) error
+	// Replace gives a table, which may be absent, the key, the types and the rows of another in one step. It can be repeated.
+	Replace(ctx context.Context, table settings.TableName, with *Table) error
+	// Drop removes a table if it exists. Forget follows.
+	Drop(ctx context.Context, table settings.TableName) error
 }

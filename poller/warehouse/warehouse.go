@@ -15,6 +15,8 @@ const (
 	PositionColumn  = "_rowferry_position"
 	InheritedColumn = "_rowferry_inherited"
 	DeletedColumn   = "_rowferry_deleted"
+	// ArchivedColumn is the last of Columns in a table that keeps rows of old partitions, and true in those.
+	ArchivedColumn = "_rowferry_archived"
 
 	// OwnPrefix starts the name of every such column.
 	OwnPrefix = "_rowferry_"
@@ -79,6 +81,16 @@ type Table struct {
 	Soft, Log bool
 	// Floor is the position below which every row is deleted.
 	Floor string
+}
+
+// Index finds a column, or is -1.
+func (t *Table) Index(column string) int {
+	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == column })
+}
+
+// Archives reports whether the table has ArchivedColumn.
+func (t *Table) Archives() bool {
+	return len(t.Columns) > 0 && t.Columns[len(t.Columns)-1].Name == ArchivedColumn
 }
 
 // Column is one of a Table.
@@ -157,6 +169,9 @@ func (e Erasure) Replaced(t *Table) (columns []Column) {
 
 // FloorNote names the note that holds a table's Floor.
 const FloorNote = "floor"
+
+// ArchiveNote names the note that a table has from before it gets ArchivedColumn.
+const ArchiveNote = "archive"
 
 // Parked is a message that could not be applied.
 type Parked struct {

@@ -75,13 +75,14 @@ type Settings struct {
 
 	BigintUnsignedHandlingMode string `default:"long" oneof:"long precise" desc:"how MySQL's BIGINT UNSIGNED is written"`
 
-	Warehouse                 string    `desc:"postgres:// or clickhouse:// URL, or a reference to a cloud secret, for apply and verify"`
-	WarehouseSchema           string    `desc:"the warehouse's schema or database for a table; {schema} is the source's (default that on Postgres, and the URL's database on ClickHouse)"`
-	WarehouseSoftDeleteTables TableList `desc:"tables whose deleted rows stay in the warehouse, marked"`
-	WarehouseHistoryTables    TableList `desc:"tables that also get a table of every change"`
-	WarehouseTextColumns      Patterns  `desc:"columns that the warehouse keeps as text, as regular expressions for schema.table.column"`
-	WarehouseOnBadMessage     string    `default:"stop" oneof:"stop park" desc:"what apply does with a message that it cannot apply"`
-	WarehouseCaptureFiles     Location  `desc:"the folder or container of Event Hubs Capture, which apply then reads in place of STREAM"`
+	Warehouse                 string      `desc:"postgres:// or clickhouse:// URL, or a reference to a cloud secret, for apply and verify"`
+	WarehouseSchema           string      `desc:"the warehouse's schema or database for a table; {schema} is the source's (default that on Postgres, and the URL's database on ClickHouse)"`
+	WarehouseSoftDeleteTables TableList   `desc:"tables whose deleted rows stay in the warehouse, marked"`
+	WarehouseHistoryTables    TableList   `desc:"tables that also get a table of every change"`
+	WarehouseArchiveTables    TableChoice `desc:"tables that keep the rows of a dropped or detached partition, or none; the warehouse remembers it"`
+	WarehouseTextColumns      Patterns    `desc:"columns that the warehouse keeps as text, as regular expressions for schema.table.column"`
+	WarehouseOnBadMessage     string      `default:"stop" oneof:"stop park" desc:"what apply does with a message that it cannot apply"`
+	WarehouseCaptureFiles     Location    `desc:"the folder or container of Event Hubs Capture, which apply then reads in place of STREAM"`
 
 	// DefaultStream and DefaultState say that STREAM and STATE are unset.
 	DefaultStream, DefaultState bool `ignored:"true"`

@@ -139,6 +139,31 @@ func (l TableList) Match(table TableName) bool {
 	return slices.ContainsFunc(l.entries, func(e tableEntry) bool { return e.folded.MatchString(name) })
 }
 
+// TableChoice is a TableList in which none is not the same as unset.
+type TableChoice struct {
+	TableList
+	none bool
+}
+
+// Decode reads a setting's value.
+func (c *TableChoice) Decode(text string) error {
+	if c.none = strings.EqualFold(strings.TrimSpace(text), "none"); c.none {
+		text = ""
+	}
+	return c.TableList.Decode(text)
+}
+
+// IsSet reports whether it names tables, or is none.
+func (c TableChoice) IsSet() bool { return c.none || !c.Empty() }
+
+// String is what Decode reads.
+func (c TableChoice) String() string {
+	if c.none {
+		return "none"
+	}
+	return c.TableList.String()
+}
+
 // Selection is what a TableList makes of the tables that exist.
 type Selection struct {
 	// Tables maps each chosen table to whether an entry without a wildcard names it.

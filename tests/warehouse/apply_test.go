@@ -53,24 +53,6 @@ func TestTablesFollowTheirShapes(t *testing.T) {
 	})
 }
 
-func TestAChangeThatCannotBeFollowedStopsUntilTheTableIsPutAside(t *testing.T) {
-	onBoth(t, func(t *testing.T, m *mart) {
-		p, db := m.pipeline(threeRows)
-		db.Exec(t, "UPDATE t SET v = 'late' WHERE id = 1; ALTER TABLE t ALTER v TYPE int USING length(v); UPDATE t SET v = 7 WHERE id = 2")
-		p.Drain()
-		p.Fails(1, "apply", `"v" changed from text to integer`, "rowferry snapshot public.t")
-		m.expect(allRows, "1 a, 2 b, 3 c")
-		m.query(m.pick("ALTER TABLE t RENAME TO aside", "RENAME TABLE @t TO @aside"))
-		p.Must("snapshot", "public.t", "--wait")
-		step(p)
-		m.expect(allRows, "1 4, 2 7, 3 1")
-
-		db.Exec(t, "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); INSERT INTO t VALUES (1, 5)")
-		p.Drain()
-		p.Fails(1, "apply --once", "its key changed")
-	})
-}
-
 func TestOnlyAWholeSnapshotSweeps(t *testing.T) {
 	onBoth(t, func(t *testing.T, m *mart) {
 		p, db := m.pipeline(threeRows, "SKIPPED_OPERATIONS=d")

@@ -111,7 +111,8 @@ func (w *Watcher) Watch(ctx context.Context, known poller.Watched) (now poller.W
 			c.stored.Source = capture.MarshalDetails(c.is)
 		}
 	}
-	for _, table := range w.Tables {
+	for i, table := range w.Tables {
+		_, now.Signatures[i].Plain = all[table.ID].is.Files[table.ID]
 		now.Stale = append(now.Stale, all[table.ID].stale...)
 	}
 	return now, nil

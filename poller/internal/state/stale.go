@@ -18,6 +18,8 @@ type Signature struct {
 	// TableName is the one that the table had then.
 	settings.TableName
 	Source json.RawMessage `json:"source,omitempty"`
+	// Plain says that the table is known not to be partitioned, so that no warehouse holds rows of its old partitions.
+	Plain bool `json:"plain,omitempty"`
 }
 
 // Stale says that consumers lack a change of a table, until a snapshot has brought it.

@@ -117,6 +117,13 @@ func (s *session) run(ctx context.Context) (err error) {
 		return err
 	}
 	s.writer.saved = merge.Writable(saved)
+	archive, err := s.writer.UseArchive(saved)
+	if err != nil {
+		return err
+	}
+	if err := s.writer.saveCursor(ctx, merge.ArchiveCursor, archive); err != nil {
+		return err
+	}
 	s.feed = s.Feed(feed.Options{
 		Cursors: maps.Clone(s.writer.saved), Prefix: s.Settings.Topic(s.Settings.TopicPrefix, ""), Destinations: s.destinations,
 		Visit: func(m *feed.Message) error { return s.visit(ctx, m) },
@@ -132,10 +139,10 @@ func (s *session) run(ctx context.Context) (err error) {
 		}
 		before := s.heartbeat.Events
 		done, err := s.round(ctx)
-		if err != nil || done && s.Once {
+		if err != nil || done && s.Once && s.writer.Revisit == nil {
 			return err
 		}
-		if s.heartbeat.Events == before || done {
+		if (s.heartbeat.Events == before || done) && s.writer.Revisit == nil {
 			if err := retry.Sleep(ctx, feed.Interval); err != nil {
 				return err
 			}

@@ -19,10 +19,10 @@ const recordReaders = 8
 
 // stageOf changes whenever a snapshot may have finished, or a table has another place. A record is written
 // after its window is counted, and before the state forgets the snapshot.
-func (a *Applier) stageOf(s *state.State) string {
+func (w *writer) stageOf(s *state.State) string {
 	sum := sha256.New()
-	fmt.Fprintln(sum, s.Epoch, s.Windows, a.Settings.WarehouseSchema)
-	for _, table := range s.Tables {
+	fmt.Fprintln(sum, s.Epoch, s.Windows, w.Settings.WarehouseSchema, w.saved[merge.ArchiveCursor])
+	for _, table := range s.Present() {
 		fmt.Fprintln(sum, table.ID, table.Schema, table.Name)
 	}
 	for _, pending := range s.Snapshots {
@@ -33,16 +33,16 @@ func (a *Applier) stageOf(s *state.State) string {
 
 func tableNames(s *state.State) []settings.TableName {
 	names := make([]settings.TableName, len(s.Tables))
-	for i, table := range s.Tables {
+	for i, table := range s.Present() {
 		names[i] = table.TableName
 	}
 	return names
 }
 
-// lastFinished returns the last whole snapshot of each of these tables that has had one.
-func (a *Applier) lastFinished(ctx context.Context, tables []settings.TableName) (map[settings.TableName]events.Snapshot, error) {
+// records returns those of the finished snapshots of these tables.
+func (a *Applier) records(ctx context.Context, tables []settings.TableName) (map[settings.TableName][]events.Snapshot, error) {
 	var mu sync.Mutex
-	finished := map[settings.TableName]events.Snapshot{}
+	finished := map[settings.TableName][]events.Snapshot{}
 	readers, ctx := errgroup.WithContext(ctx)
 	readers.SetLimit(recordReaders)
 	for _, table := range tables {
@@ -53,11 +53,7 @@ func (a *Applier) lastFinished(ctx context.Context, tables []settings.TableName)
 			records, err := merge.LoadSnapshots(ctx, a.Store, a.Settings.Name, table)
 			mu.Lock()
 			defer mu.Unlock()
-			for _, record := range records {
-				if record.Where == "" && record.FirstPosition != "" {
-					finished[table] = record
-				}
-			}
+			finished[table] = records
 			return err
 		})
 	}
@@ -70,9 +66,11 @@ func (w *writer) lastBegun(ctx context.Context) (position string, _ error) {
 	if err != nil {
 		return "", err
 	}
-	finished, err := w.lastFinished(ctx, tableNames(&current))
-	for _, record := range finished {
-		position = max(position, string(record.FirstPosition))
+	finished, err := w.records(ctx, tableNames(&current))
+	for _, records := range finished {
+		for _, record := range records {
+			position = max(position, string(record.FirstPosition))
+		}
 	}
 	for _, pending := range current.Snapshots {
 		position = max(position, pending.FirstPosition)

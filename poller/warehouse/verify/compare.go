@@ -25,6 +25,8 @@ type comparison struct {
 	upcoming []settings.TableName
 
 	t *merge.Target
+	// stale says that its rows cannot be compared yet.
+	stale bool
 	// compared holds the indexes of the columns that both sides have.
 	compared []int
 }
@@ -63,7 +65,7 @@ func mix(sum uint64) uint64 {
 }
 
 func (c *comparison) run(ctx context.Context) error {
-	if err := c.describe(ctx); err != nil || len(c.t.Columns) == 0 {
+	if err := c.describe(ctx); err != nil || len(c.t.Columns) == 0 || c.stale {
 		return err
 	}
 	if hidden, err := c.AuditRows(ctx, c.t, c.source.layout, c.Repair); err != nil {
@@ -91,16 +93,23 @@ func (c *comparison) describe(ctx context.Context) (err error) {
 		return err
 	}
 	l := c.source.layout
-	if l == nil {
-		c.t, err = c.Read(ctx, c.source.table.TableName)
-		return err
-	}
 	var missing []string
-	if c.t, missing, err = c.ReadFor(ctx, l); err == nil && missing != nil {
-		c.t, missing, err = c.ReadFor(ctx, l) // The first answer may be from before the source was read.
-	}
-	if err != nil {
-		return err
+	for range 2 { // The first answer may be from before the source was read.
+		if c.t, err = c.Read(ctx, c.source.table.TableName); err != nil {
+			return err
+		}
+		problem, err := c.Staleness(ctx, c.t)
+		if err == nil && problem == "" && l != nil {
+			missing, problem = c.Match(c.t, l)
+		}
+		if c.stale = problem != ""; c.stale {
+			c.report(Difference{Table: c.t.Source.String(), Kind: "stale", Reason: problem})
+		}
+		if err != nil || c.stale || l == nil {
+			return err
+		} else if missing == nil {
+			break
+		}
 	}
 	if missing != nil {
 		if c.Repair {
@@ -173,6 +182,7 @@ func (c *comparison) scanWarehouse(ctx context.Context, query warehouse.Query, v
 	large := false
 	defer func() { freeIf(large) }()
 	return c.Engine.Select(ctx, &c.t.Table, query, func(row *warehouse.Row) error {
+		row.Deleted = row.Deleted || c.t.IsArchived(row)
 		visit(row)
 		for _, value := range row.Values {
 			large = large || len(value) > merge.BatchBytes

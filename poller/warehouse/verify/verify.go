@@ -40,9 +40,11 @@ type Difference struct {
 	// Kind is changed, missing, extra, repeated, missing_columns, hidden or hidden_in_parked. The last has no Table.
 	Kind string `json:"difference"`
 	// Key has each value as text. For a table without a key it is the row's hash.
-	Key      map[string]string `json:"key,omitempty"`
-	Columns  []string          `json:"columns,omitempty"`
-	Repaired bool              `json:"repaired,omitempty"`
+	Key     map[string]string `json:"key,omitempty"`
+	Columns []string          `json:"columns,omitempty"`
+	// Reason says why a table is stale or not captured, and what to do.
+	Reason   string `json:"reason,omitempty"`
+	Repaired bool   `json:"repaired,omitempty"`
 }
 
 // Verified is the result of verify.
@@ -144,7 +146,7 @@ func (v *Verifier) choose(current *state.State) ([]state.Table, error) {
 	if err := current.RequireSetUp(v.Settings.Name); err != nil {
 		return nil, err
 	}
-	tables := slices.DeleteFunc(slices.Clone(current.Tables), func(t state.Table) bool { return v.Settings.OutboxTables.Match(t.TableName) })
+	tables := slices.DeleteFunc(current.Present(), func(t state.Table) bool { return v.Settings.OutboxTables.Match(t.TableName) })
 	if v.Tables.Empty() {
 		return tables, nil
 	}

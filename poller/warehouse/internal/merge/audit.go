@@ -2,6 +2,7 @@ package merge
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -104,29 +105,26 @@ func (t *tableRules) secrets(target *Target, present *Layout) (secrets []warehou
 	return secrets
 }
 
-// ReadFor is Read for a comparison with the layout that the source has now. It names the columns that the table lacks.
-func (c *Catalog) ReadFor(ctx context.Context, l *Layout) (t *Target, missing []string, err error) {
-	if t, err = c.Read(ctx, l.Source); err != nil {
-		return nil, nil, err
-	}
+// Match prepares a table for a comparison with the layout that the source has now. It names the columns that the table lacks, or why there can be none.
+func (c *Catalog) Match(t *Target, l *Layout) (missing []string, problem string) {
 	if len(t.layouts) == 0 {
 		t.layouts = []shapeVersion{{Layout: l}}
-		err = c.build(t)
+		_ = c.build(t) // A single layout conflicts with nothing.
 	} else if !t.sharesKey(l) {
-		err = warehouse.Stopf("%s has another key than its table in the warehouse: %s", l.Source, t.fix())
+		return nil, fmt.Sprintf("it has another key than the source's: run `rowferry poll` and `rowferry apply`, or else `rowferry snapshot %s`", l.Source)
 	}
 	for _, f := range l.fields {
 		if t.column(f.Name) < 0 {
 			missing = append(missing, f.Name)
 		}
 	}
-	return t, missing, err
+	return missing, ""
 }
 
 // Comparable returns the columns that a table shares with a layout. From then on the
 // table can be asked for any key of the layout, whatever its columns hold so far.
 func (c *Catalog) Comparable(t *Target, l *Layout) (columns []int) {
-	delete(c.tables, t.Source) // A repair reads the table again, as it is.
+	delete(c.tables, t.Name) // A repair reads the table again, as it is.
 	for i, column := range t.Columns {
 		at := l.field(column.Name)
 		if at < 0 {

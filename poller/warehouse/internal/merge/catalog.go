@@ -38,11 +38,25 @@ const (
 	ReadNote = "read"
 	// SweptNote is the first position of the last snapshot that was swept.
 	SweptNote = "swept"
-	// MissedNote says that a snapshot was requested in place of one that never arrived.
-	MissedNote = "missed"
+	// recordNote is the Mark of the last snapshot's record that was followed.
+	recordNote = "record"
+	// partsNote, a position, a space and a hash hold sweeps of parts of the table, as JSON.
+	partsNote = "parts/"
+	// doubtNote is a position from which on a whole snapshot must make up for a record that was missed, or could not be followed.
+	doubtNote = "doubt"
+	// truncatedNote holds the position of an archive's last TRUNCATE, a space and its commit time.
+	truncatedNote = "truncated"
+	// successorNote and the position at which a successor starts hold the one from which on it has every event.
+	successorNote = "successor/"
+	// keptNote is the start of the successor that has been given the rows to keep. Earlier events are passed over.
+	keptNote = "kept"
+	// formerNote marks the copy of a table from before it was built anew.
+	formerNote = "former"
+	// missedNote says that a snapshot was requested in place of one that never arrived.
+	missedNote = "missed"
 	// conflictNote is the position of a change that could not be followed.
 	conflictNote = "conflict"
-	// StartNote is what that becomes once the table has been put aside. Events below it are passed over.
+	// StartNote is what that becomes once the table has been put aside, or the start of the successor that replaced it. Events below it are passed over.
 	StartNote = "start"
 	// deletedNote is the highest position of a deletion that left its key behind.
 	deletedNote = "deleted"
@@ -68,7 +82,7 @@ type Catalog struct {
 	*Warnings
 	// RequestsSnapshots is false for verify, which writes nothing to the store.
 	RequestsSnapshots bool
-	// tables are those that are known to be as their notes say.
+	// tables are those that are known to be as their notes say, by their names here.
 	tables     map[settings.TableName]*Target
 	remembered int
 	// surveyed answers one Read of each table.
@@ -76,6 +90,9 @@ type Catalog struct {
 	surveyedAt time.Time
 	// Created lists the source's tables that got a table here.
 	Created []settings.TableName
+	// Revisit lists those that need Settle, though they have no new record.
+	Revisit []settings.TableName
+	archive settings.TableChoice
 
 	rules    *rules
 	reviewed time.Time
@@ -94,22 +111,13 @@ func NewCatalog(s *settings.Settings, engine warehouse.Engine, store poller.Stor
 	}
 }
 
-// conflictError is a change that no table can follow.
-type conflictError struct {
-	error
-	table    settings.TableName
-	position string
-}
-
-func (e *conflictError) Unwrap() error { return e.error }
-
 // remember keeps a table's description for its next changes.
 func (c *Catalog) remember(t *Target) {
 	size := len(t.Columns) * len(t.layouts)
 	if c.remembered+size > mostRemembered {
 		c.forgetTables()
 	}
-	c.tables[t.Source], c.remembered = t, c.remembered+size
+	c.tables[t.Name], c.remembered = t, c.remembered+size
 }
 
 func (c *Catalog) forgetTables() {
@@ -125,8 +133,12 @@ func (c *Catalog) locate(source settings.TableName) settings.TableName {
 }
 
 // Read describes a table from its notes, and changes nothing. It has no layouts if it was put aside.
-func (c *Catalog) Read(ctx context.Context, source settings.TableName) (_ *Target, err error) {
-	t := &Target{Source: source, Table: warehouse.Table{Name: c.locate(source)}}
+func (c *Catalog) Read(ctx context.Context, source settings.TableName) (*Target, error) {
+	return c.readAt(ctx, source, c.locate(source))
+}
+
+func (c *Catalog) readAt(ctx context.Context, source, name settings.TableName) (_ *Target, err error) {
+	t := &Target{Source: source, Table: warehouse.Table{Name: name}}
 	found, surveyed := c.surveyed[t.Name]
 	if delete(c.surveyed, t.Name); !surveyed {
 		if found.Notes, err = c.engine.Notes(ctx, t.Name); err != nil {
@@ -134,7 +146,7 @@ func (c *Catalog) Read(ctx context.Context, source settings.TableName) (_ *Targe
 		}
 	}
 	t.Notes, t.Floor = Writable(found.Notes), found.Notes[warehouse.FloorNote]
-	if known := c.tables[source]; known != nil && known.isDescribedBy(t.Notes) {
+	if known := c.tables[name]; known != nil && known.Source == source && known.isDescribedBy(t.Notes) {
 		known.Notes, known.Floor = t.Notes, t.Floor
 		return known, nil
 	}
@@ -148,6 +160,8 @@ func (c *Catalog) Read(ctx context.Context, source settings.TableName) (_ *Targe
 	// A copy of one of our tables has our columns, but no notes, which are written before a table is made.
 	case exists && (!ours || t.Notes[deletesNote] == ""):
 		return nil, warehouse.Stopf("the warehouse already has a table %s that apply did not make: rename it, or choose another place with ROWFERRY_WAREHOUSE_SCHEMA", t.Name)
+	case exists && t.Notes[formerNote] != "":
+		return nil, warehouse.Stopf("the warehouse's table %s has the former rows of another, and cannot also hold %s: rename it", t.Name, source)
 	case exists && owner != "" && owner != c.owner(source):
 		return nil, warehouse.Stopf("the warehouse's table %s holds %s, and cannot also hold %s: keep them apart with ROWFERRY_WAREHOUSE_SCHEMA, in which {schema} stands for the source's", t.Name, owner, c.owner(source))
 	}
@@ -205,16 +219,11 @@ func (t *Target) isDescribedBy(notes map[string]string) bool {
 			return false
 		}
 	}
-	return notes[ownerNote] != "" && notes[StartNote] == t.Notes[StartNote]
+	return notes[ownerNote] != "" && notes[StartNote] == t.Notes[StartNote] && (notes[warehouse.ArchiveNote] != "") == t.Archives()
 }
 
 func (t *Target) fix() string {
 	return fmt.Sprintf("rename or drop the warehouse's table %s and any history of it, run `rowferry snapshot %s`, and apply again", t.Name, t.Source)
-}
-
-func (t *Target) conflict(cause error) error {
-	stop := warehouse.Stopf("the warehouse cannot follow %s, because %w: %s", t.Source, cause, t.fix())
-	return &conflictError{stop, t.Name, t.layouts[len(t.layouts)-1].position}
 }
 
 func (c *Catalog) build(t *Target) error {
@@ -243,20 +252,31 @@ func (t *Target) historyTable() *warehouse.Table {
 // Open returns a table, and the changes as it can hold them. Without a change from its start on, it may have no layouts.
 func (c *Catalog) Open(ctx context.Context, source settings.TableName, changes []Change) (*Target, []Change, error) {
 	t, err := c.Read(ctx, source)
-	if err == nil && t.IsPutAside() {
-		err = c.restart(ctx, t)
-	}
 	if err != nil {
 		return nil, nil, err
+	}
+	return c.open(ctx, t, changes)
+}
+
+func (c *Catalog) open(ctx context.Context, t *Target, changes []Change) (*Target, []Change, error) {
+	if t.IsPutAside() {
+		if err := c.restart(ctx, t); err != nil {
+			return nil, nil, err
+		}
 	}
 	changes, reread, err := c.conceal(ctx, t, changes)
 	if err == nil && reread {
-		t, err = c.Read(ctx, source)
+		t, err = c.readAt(ctx, t.Source, t.Name)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	return t, changes, c.extend(ctx, t, changes)
+	before := slices.Clone(t.layouts)
+	err = c.extend(ctx, t, changes)
+	if conflict, ok := errors.AsType[*conflictError](err); ok {
+		err = c.blame(conflict, before)
+	}
+	return t, changes, err
 }
 
 // extend makes or alters a table for these changes.
@@ -266,7 +286,7 @@ func (c *Catalog) extend(ctx context.Context, t *Target, changes []Change) error
 		return warehouse.Stopf("the warehouse's table %s was made with %s deletes: set ROWFERRY_WAREHOUSE_SOFT_DELETE_TABLES as it was, or %s", t.Name, t.Notes[deletesNote], t.fix())
 	}
 	before, notes := slices.Clone(t.layouts), c.addLayouts(t, changes)
-	if len(t.layouts) == 0 || len(notes) == 0 && c.tables[source] == t {
+	if len(t.layouts) == 0 || len(notes) == 0 && c.tables[t.Name] == t {
 		return nil
 	}
 	notes[deletesNote] = map[bool]string{false: "hard", true: "soft"}[t.Soft]
@@ -286,7 +306,7 @@ func (c *Catalog) extend(ctx context.Context, t *Target, changes []Change) error
 	if err := c.Note(ctx, t, ownerNote, c.owner(source)); err != nil {
 		return err
 	}
-	if !t.Exists {
+	if !t.Exists && t.Name == c.locate(source) {
 		c.Created = append(c.Created, source)
 	}
 	t.Exists = true
@@ -297,6 +317,7 @@ func (c *Catalog) extend(ctx context.Context, t *Target, changes []Change) error
 // restart lets a table that was put aside begin again, from the change that it could not follow.
 func (c *Catalog) restart(ctx context.Context, t *Target) error {
 	lasting := map[string]string{warehouse.FloorNote: t.Floor, SweptNote: t.Notes[SweptNote], StartNote: max(t.Notes[StartNote], t.Notes[conflictNote])}
+	maps.Copy(lasting, notesWith(t.Notes, successorNote, recordNote))
 	if err := c.engine.Note(ctx, t.Name, lasting); err != nil {
 		return err
 	}

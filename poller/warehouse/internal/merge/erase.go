@@ -38,7 +38,7 @@ func (c *Catalog) erase(ctx context.Context, t *Target, r *tableRules) (bool, er
 	if e == nil || err != nil {
 		return false, err
 	}
-	delete(c.tables, t.Source)
+	delete(c.tables, t.Name)
 	if err := c.eraseValues(ctx, t, r, e); err != nil {
 		return false, err
 	}
@@ -185,7 +185,7 @@ func (c *Catalog) eraseValues(ctx context.Context, t *Target, r *tableRules, e *
 	keyIsText := !slices.ContainsFunc(e.secrets, func(s warehouse.Secret) bool { return s.Key && s.Type != warehouse.Type{Kind: warehouse.Text} })
 	for _, store := range stores {
 		// A snapshot brings the live rows back under their new keys. The others may exist nowhere else.
-		err := c.engine.Erase(ctx, store, warehouse.Erasure{Secrets: e.secrets, Through: through, KeepDeleted: keyIsText && store.Soft, KeepAll: store.Log || keyIsText && !r.captured})
+		err := c.engine.Erase(ctx, store, warehouse.Erasure{Secrets: e.secrets, Through: through, KeepDeleted: keyIsText && store.Soft, KeepAll: store.Log || keyIsText && (!r.captured || t.Archives() || t.Notes[formerNote] != "")})
 		if refusal, ok := errors.AsType[*warehouse.RefusedError](err); ok {
 			return warehouse.Stopf("the hidden values of %q cannot be removed from %s (%s): remove the constraint that needs them, and apply again", columnNames(e.secrets), store.Name, refusal.Reason)
 		} else if err != nil {

@@ -45,7 +45,7 @@ func (c *Catalog) Expire(ctx context.Context, earlier, horizon string) error {
 
 func (c *Catalog) expireTable(ctx context.Context, expirer warehouse.Expirer, source settings.TableName, earlier, horizon string) error {
 	t, err := c.Read(ctx, source)
-	if err != nil || !t.Exists || t.Soft {
+	if err != nil || !t.Exists || t.Soft || t.IsBeingRebuilt() {
 		return err
 	}
 	if below := min(earlier, t.Notes[HorizonNote]); below > t.Notes[expiredNote] {

@@ -7,7 +7,7 @@
 // value that a row inherits is read before it is written: without transactions, two processes
 // agree on it if the row's events first arrive in order.
 //
-// A shape's note is removed only when a column rule has come to hide what it shows, and those values are erased.
+// A shape's note is removed only with its values: when a column rule has come to hide them, or the table is built anew.
 package merge
 
 import (
@@ -38,11 +38,16 @@ type merger struct {
 
 // Merge applies changes that are all of one table. Those that are not from the stream are repairs.
 func (c *Catalog) Merge(ctx context.Context, source settings.TableName, changes []Change, fromStream bool) error {
-	t, changes, err := c.Open(ctx, source, changes)
+	return c.distribute(ctx, source, changes, func(t *Target, own []Change) error { return c.mergeInto(ctx, t, own, fromStream) })
+}
+
+func (c *Catalog) mergeInto(ctx context.Context, t *Target, changes []Change, fromStream bool) error {
+	t, changes, err := c.open(ctx, t, changes)
 	if err != nil || len(t.layouts) == 0 {
 		return err
 	}
-	var truncated, read string
+	var truncated *Change
+	read, lowest := "", RepairMark
 	var history []*warehouse.Row
 	logged, start, horizon := map[string]bool{}, t.Notes[StartNote], t.Notes[HorizonNote]
 	m := &merger{Catalog: c, t: t, byKey: make(map[string]int, len(changes)), pending: make([]*version, 0, len(changes))}
@@ -64,12 +69,14 @@ func (c *Catalog) Merge(ctx context.Context, source settings.TableName, changes 
 		}
 		switch {
 		case ch.Op == events.OpTruncate:
-			truncated = max(truncated, ch.Position)
+			if truncated == nil || ch.Position > truncated.Position {
+				truncated = ch
+			}
 			continue
 		case lacksKey, ch.Position < horizon && fromStream:
 			continue
 		case ch.Position < horizon && ch.Op != events.OpDelete:
-			return fmt.Errorf("a row of %s may have been deleted since it was read, so it is not repaired: verify the table again", source)
+			return fmt.Errorf("a row of %s may have been deleted since it was read, so it is not repaired: verify the table again", t.Source)
 		case ch.Op == events.OpDelete && !t.keyless:
 			if err := m.carryOver(ctx, ch, v, creates); err != nil {
 				return err
@@ -79,9 +86,10 @@ func (c *Catalog) Merge(ctx context.Context, source settings.TableName, changes 
 			m.add(&version{Row: warehouse.Row{Values: t.Project(ch.Layout, ch.other), Position: ch.Position, Deleted: true}})
 		}
 		m.add(v)
+		lowest = min(lowest, ch.Position)
 	}
-	if truncated != "" {
-		if err := c.Purge(ctx, t, truncated); err != nil {
+	if truncated != nil {
+		if err := c.truncate(ctx, t, truncated); err != nil {
 			return err
 		}
 	}
@@ -91,6 +99,9 @@ func (c *Catalog) Merge(ctx context.Context, source settings.TableName, changes 
 		}
 	}
 	if err := m.write(ctx); err != nil {
+		return err
+	}
+	if err := c.sweepAgain(ctx, t, lowest); err != nil {
 		return err
 	}
 	return c.Note(ctx, t, ReadNote, read)

@@ -57,7 +57,7 @@ func (c *Catalog) UseRules(current *state.State) (recorded bool) {
 	r := &rules{Format: &s.Format, hidden: current.Hidden(), ids: map[settings.TableName]string{}, names: map[string]settings.TableName{}}
 	r.recorded = current.Settings != nil && !slices.ContainsFunc(current.Settings.Compare(s.Record()), func(d settings.Difference) bool { return !d.OfTables() })
 	r.firstHashes, r.hashes = current.FirstHashes.Format(), current.Settings.Hashes().Format()
-	for _, table := range current.Tables {
+	for _, table := range current.Present() {
 		r.ids[table.TableName], r.names[table.ID] = table.ID, table.TableName
 	}
 	c.rules = r
@@ -85,7 +85,16 @@ func (r *rules) of(source settings.TableName, notes map[string]string, layouts [
 }
 
 // treatment must never hide more of a column than the poller does, or no snapshot could fill that.
-func (t *tableRules) treatment(l shapeVersion, f *field) (_ settings.Treatment, names []string) {
+func (t *tableRules) treatment(l shapeVersion, f *field) (settings.Treatment, []string) {
+	treatment, names := t.byRule(l, f)
+	if t.leavesOut(l, f) || t.derivesFromHidden(l, f) {
+		treatment = settings.Treatment{Excluded: true}
+	}
+	return treatment, names
+}
+
+// byRule leaves the include list aside.
+func (t *tableRules) byRule(l shapeVersion, f *field) (_ settings.Treatment, names []string) {
 	names = []string{encoder.Qualify(l.Source, f.Name)}
 	if present, ok := t.names[t.id]; ok && present != l.Source {
 		names = append(names, encoder.Qualify(present, f.Name))
@@ -93,11 +102,26 @@ func (t *tableRules) treatment(l shapeVersion, f *field) (_ settings.Treatment, 
 	if name := t.hidden[t.id][f.Number]; name != "" && !t.isRenumbered(l, f) {
 		names = append(names, name)
 	}
-	if t.leavesOut(l, f) {
-		return settings.Treatment{Excluded: true}, names
-	}
 	format := settings.Format{ColumnExcludeList: t.ColumnExcludeList, ColumnRules: t.ColumnRules}
 	return format.Treatment(names...), names
+}
+
+// derivesFromHidden reports whether a generated column would give away what a rule hides of another.
+func (t *tableRules) derivesFromHidden(l shapeVersion, f *field) bool {
+	sources := f.GeneratedFrom
+	for _, other := range t.layouts { // The shapes of early releases do not tell.
+		if at := other.field(f.Name); at >= 0 && sources == nil && other.fields[at].Number == f.Number {
+			sources = other.fields[at].GeneratedFrom
+		}
+	}
+	return !f.key && slices.ContainsFunc(sources, func(name string) bool {
+		source := field{Column: &events.Column{Name: name}}
+		if at := l.field(name); at >= 0 {
+			source.Number = l.fields[at].Number
+		}
+		treatment, _ := t.byRule(l, &source)
+		return treatment.Hides()
+	})
 }
 
 // isRenumbered reports whether a copy of the table has since given the column another number. A new column's would be higher than all.
@@ -210,7 +234,7 @@ func (l *Layout) without(actions []action) events.Shape {
 	for i, column := range l.Columns {
 		if actions[i] == erased || actions[i] == erasedAsText {
 			schema := values.Schema{Type: "string"}
-			column = events.Column{Name: column.Name, Type: "text", Nullable: true, Number: column.Number}
+			column = events.Column{Name: column.Name, Type: "text", Nullable: true, Number: column.Number, GeneratedFrom: column.GeneratedFrom}
 			if f := &l.fields[i]; actions[i] == erased {
 				column.Type, column.Encoding = f.Type, f.Encoding
 				_ = json.Unmarshal(f.Connect, &schema) // newLayout has read it.

@@ -64,13 +64,19 @@ func (c *Catalog) requestSnapshot(ctx context.Context, t *Target, position strin
 		return err
 	}
 	_, err = c.State.Update(ctx, func(s *state.State) error {
-		i := slices.IndexFunc(s.Tables, func(captured state.Table) bool { return captured.TableName == t.Source })
+		i := slices.IndexFunc(s.Present(), func(captured state.Table) bool { return captured.TableName == t.Source })
 		if i < 0 {
 			return errors.New("no table of that name is captured")
 		}
 		switch pending := s.Snapshot(s.Tables[i].ID); {
 		case pending == nil:
-		case pending.Where != "" || !pending.Active():
+		case pending.Where != "" && pending.Active():
+			if slices.ContainsFunc(s.Stale, func(entry state.Stale) bool { return entry.Table == pending.Table && entry.Where == "" }) {
+				return errCovered
+			}
+			s.AddStale(state.Stale{Table: pending.Table, Reason: "the warehouse needs all its rows again"}) // The poller requests it next.
+			return nil
+		case !pending.Active():
 			return errors.New("another snapshot of it is unfinished")
 		case pending.FirstPosition == "" || pending.FirstPosition >= position:
 			return errCovered
@@ -118,7 +124,7 @@ func (t *Target) wasExcluded(f *field) bool {
 // keepsValues reports whether a change of type is one that leaves every value as it was.
 func keepsValues(older, newer warehouse.Type) bool {
 	wider, _ := warehouse.Widen(older, newer)
-	return older == newer || wider == newer && newer.Kind.Within(warehouse.Int16, warehouse.Decimal)
+	return older == newer || wider == newer && (newer.Kind.Within(warehouse.Int16, warehouse.Decimal) || older.Kind.Within(warehouse.Float32, warehouse.TimestampTZ) && newer.Kind != warehouse.Text)
 }
 
 // LoadSnapshots returns the records of a table's finished snapshots.

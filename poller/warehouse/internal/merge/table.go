@@ -89,6 +89,10 @@ func (t *Target) build(engine warehouse.Engine) error {
 	if t.keyless {
 		t.Key, t.Columns = []int{t.width}, append(t.Columns, warehouse.Column{Name: keyColumn})
 	}
+	if t.Notes[warehouse.ArchiveNote] != "" {
+		flag := warehouse.Type{Kind: warehouse.Bool}
+		t.Columns = append(t.Columns, warehouse.Column{Name: warehouse.ArchivedColumn, Type: flag, Logical: flag})
+	}
 	return nil
 }
 
@@ -122,9 +126,7 @@ func (t *Target) buildColumn(i int) error {
 // NewestLayout is that of the highest position.
 func (t *Target) NewestLayout() *Layout { return t.layouts[len(t.layouts)-1].Layout }
 
-func (t *Target) column(name string) int {
-	return slices.IndexFunc(t.Columns, func(c warehouse.Column) bool { return c.Name == name })
-}
+func (t *Target) column(name string) int { return t.Index(name) }
 
 func (l *Layout) field(name string) int {
 	return slices.IndexFunc(l.fields, func(f field) bool { return f.Name == name })

@@ -16,13 +16,17 @@ const (
 	surveyTables, surveyAge = 100, time.Second
 )
 
-// Atomically runs work in one of the engine's transactions.
+// Atomically runs work in one of the engine's transactions. It runs it again if a table must be built anew.
 func (c *Catalog) Atomically(ctx context.Context, work func() error) error {
-	c.surveyed = nil
-	return c.conclude(ctx, c.engine.Atomically(ctx, work))
+	for {
+		c.surveyed = nil
+		if again, err := c.conclude(ctx, c.engine.Atomically(ctx, work)); !again {
+			return err
+		}
+	}
 }
 
-// Together is Atomically for up to GroupTables of the source's tables, in few requests. It may run work twice.
+// Together is Atomically for up to GroupTables of the source's tables, in few requests. It may run work again.
 func (c *Catalog) Together(ctx context.Context, sources []settings.TableName, work func() error) error {
 	batcher, ok := c.engine.(warehouse.Batcher)
 	if !ok || len(sources) == 0 {
@@ -36,24 +40,30 @@ func (c *Catalog) Together(ctx context.Context, sources []settings.TableName, wo
 		}
 	}
 	c.surveyed = nil
-	err := c.conclude(ctx, batcher.Together(ctx, names, work))
-	if errors.Is(err, warehouse.ErrPutOff) {
+	again, err := c.conclude(ctx, batcher.Together(ctx, names, work))
+	if again || errors.Is(err, warehouse.ErrPutOff) {
 		return c.Atomically(ctx, work)
 	}
 	return err
 }
 
-// conclude forgets what a failed transaction may have undone, and remembers a conflict beyond it.
-func (c *Catalog) conclude(ctx context.Context, err error) error {
+// conclude forgets what a failed transaction may have undone. After a conflict it starts a successor, and the work can be done again.
+func (c *Catalog) conclude(ctx context.Context, err error) (again bool, _ error) {
 	if err != nil {
 		c.forgetTables()
 	}
-	if conflict, ok := errors.AsType[*conflictError](err); ok {
-		return errors.Join(err, c.engine.Atomically(ctx, func() error {
-			return c.engine.Note(ctx, conflict.table, map[string]string{conflictNote: conflict.position})
-		}))
+	conflict, ok := errors.AsType[*conflictError](err)
+	if !ok {
+		return false, err
 	}
-	return err
+	failure := c.engine.Atomically(ctx, func() (err error) {
+		again, err = c.succeed(ctx, conflict)
+		return err
+	})
+	if failure != nil {
+		return false, failure
+	}
+	return again, err
 }
 
 // Expect says that these tables are about to be read outside a transaction, in this order.

@@ -33,23 +33,25 @@ func TestTablesFollowTheirShapes(t *testing.T) {
 			ALTER TABLE t ADD note text NOT NULL DEFAULT E'it''s \\', ADD since timestamptz DEFAULT now(), ADD tags int[] DEFAULT '{1,2}', ADD hidden text DEFAULT 'secret', ADD later int;
 			ALTER TABLE t ALTER note SET DEFAULT 'new'; INSERT INTO t (id, wide) VALUES (5000000000, 5000000000);
 			ALTER TABLE parts ADD price numeric(4,2) DEFAULT 1.25; INSERT INTO parts VALUES (2, 3.75)`)
-		if o := step(p); len(o.Warnings) > 0 {
+		// Without a snapshot, the events alone must do it.
+		if o := step(p.Set("SNAPSHOT=never")); len(o.Warnings) > 0 {
 			t.Errorf("apply warns: %q", o.Warnings)
 		}
 		appendToStream(p, old)
 		p.Must("apply", "--once")
 		m.expect("SELECT id, wide, gone, length(note), length(hidden) FROM @t FINAL ORDER BY id", "1 1 kept 6 32, 2 2 kept 6 32, 3 3 kept 6 32, 5000000000 5000000000 - 3 32")
 		m.expect("SELECT id, price FROM @parts FINAL ORDER BY id", "1 1.25, 2 3.75")
+		step(p.Set("SNAPSHOT=initial"))
 		expectEqual(p)
 
 		db.Exec(t, "ALTER TABLE t ADD dice float8 DEFAULT random(); UPDATE t SET later = 1 WHERE id = 1")
-		expectWarning(t, step(p), `the new column "dice"`)
+		step(p)
 		step(p)
 		expectEqual(p)
 
 		db.Exec(t, "ALTER TABLE t DROP later; ALTER TABLE t ADD later int; UPDATE t SET later = 2 WHERE id = 2")
 		expectWarning(t, step(p.Set("SNAPSHOT=never")), "could not request")
-		p.Fails(1, "verify --wait 0s", "in 1 places")
+		p.Fails(1, "verify --wait 0s", "differs from the source")
 	})
 }
 

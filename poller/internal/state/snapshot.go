@@ -114,6 +114,7 @@ func (s *State) Capture(tables []Table, snapshotNew bool) {
 		}
 	}
 	s.RequestSnapshots(added, "")
+	s.takeNames(tables)
 	s.Tables = tables
 	s.Snapshots = slices.DeleteFunc(s.Snapshots, func(snapshot Snapshot) bool { return !after[snapshot.Table] })
 	s.Signatures = slices.DeleteFunc(s.Signatures, func(signature Signature) bool { return !after[signature.Table] })

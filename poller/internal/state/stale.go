@@ -64,6 +64,18 @@ func Renamed(before, after []Signature) (found []Stale) {
 	return found
 }
 
+// takeNames is for a setup that finds a table under a new name before any run has.
+func (s *State) takeNames(tables []Table) {
+	was, is, signatures := ByID(s.Tables), ByID(tables), slices.Clone(s.Signatures)
+	for i, signature := range signatures {
+		if table, stays := is[signature.Table]; stays && table.TableName != was[table.ID].TableName {
+			signatures[i].TableName = table.TableName
+		}
+	}
+	s.AddStale(Renamed(s.Signatures, signatures)...)
+	s.Signatures = signatures
+}
+
 // waiting groups by table the entries of Stale that no unfinished snapshot is bringing.
 func (s *State) waiting() (byTable map[string][]*Stale, pending map[string]*Snapshot) {
 	byTable, pending = map[string][]*Stale{}, map[string]*Snapshot{}

@@ -73,6 +73,9 @@ func (e *Engine) Fit(t warehouse.Type, key bool) warehouse.Type {
 	return t
 }
 
+// NULReplacement implements warehouse.NULReplacer, with Unicode's symbol for it.
+func (e *Engine) NULReplacement() string { return "\u2400" }
+
 // Close implements warehouse.Engine.
 func (e *Engine) Close() {
 	if e.connection != nil {

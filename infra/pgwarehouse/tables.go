@@ -108,6 +108,11 @@ func (e *Engine) Ensure(ctx context.Context, t *warehouse.Table) error {
 	if err := poller.CheckPostgresWidth(t.Name, len(t.Columns)); err != nil {
 		return warehouse.Stopf("%w, and run `rowferry setup`", err)
 	}
+	for _, name := range systemColumns {
+		if t.Index(name) >= 0 && t.Index(columnName(name)) >= 0 {
+			return warehouse.Stopf("the columns %q and %q would have one name in %s: leave one out with ROWFERRY_COLUMN_EXCLUDE_LIST, and run `rowferry setup`", name, columnName(name), t.Name)
+		}
+	}
 	own := positionDefinition + ", " + inherited + " text"
 	if t.Soft {
 		own += ", " + deleted + " boolean NOT NULL DEFAULT false"

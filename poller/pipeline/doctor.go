@@ -40,6 +40,7 @@ func (p *Pipeline) Doctor(ctx context.Context) Diagnosis {
 		findings = append(findings, p.diagnoseState(&current)...)
 		findings = append(p.diagnoseSetup(ctx, &current, findings), findings...)
 	}
+	findings = append(findings, p.diagnoseWarehouse(ctx)...)
 	faults := slices.DeleteFunc(slices.Clone(findings), func(f poller.Finding) bool { return !f.Fault })
 	return Diagnosis{Healthy: len(faults) == 0, Findings: append(faults, slices.DeleteFunc(findings, func(f poller.Finding) bool { return f.Fault })...)}
 }

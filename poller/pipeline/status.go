@@ -9,6 +9,7 @@ import (
 
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
+	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
 // inspectionTime bounds a question to the source or the stream, either of which may be what is down.
@@ -29,10 +30,12 @@ type Status struct {
 	CleanupSeconds *int64       `json:"cleanup_seconds,omitempty"`
 	Lease          *LeaseStatus `json:"lease"`
 	// Gap is why changes may be missing.
-	Gap      string         `json:"gap,omitempty"`
-	Tables   []TableStatus  `json:"tables"`
-	Skips    []SkippedEvent `json:"skips,omitempty"`
-	Warnings []string       `json:"warnings"`
+	Gap    string         `json:"gap,omitempty"`
+	Tables []TableStatus  `json:"tables"`
+	Skips  []SkippedEvent `json:"skips,omitempty"`
+	// Warehouse is absent unless this process can reach one.
+	Warehouse *warehouse.Status `json:"warehouse,omitempty"`
+	Warnings  []string          `json:"warnings"`
 }
 
 // RunStatus is how the last poll ended.
@@ -103,6 +106,9 @@ func (p *Pipeline) Status(ctx context.Context) (Status, error) {
 	}
 	if err := p.checkSettings(&current); err != nil {
 		status.Warnings = append(status.Warnings, err.Error())
+	}
+	if status.Warehouse, err = p.inspectWarehouse(ctx); err != nil {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("the warehouse cannot be read from here: %v", err))
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectionTime)
 	defer cancel()

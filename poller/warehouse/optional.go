@@ -67,3 +67,9 @@ type Rebuilder interface {
 	// Drop removes a table if it exists. Forget follows.
 	Drop(ctx context.Context, table settings.TableName) error
 }
+
+// NULReplacer is an Engine whose text cannot hold a NUL.
+type NULReplacer interface {
+	// NULReplacement stands for one outside a key. In a key it would make two keys one.
+	NULReplacement() string
+}

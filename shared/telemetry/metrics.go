@@ -27,6 +27,10 @@ var (
 	Paused           = Metric{"paused", "1 while the pipeline is paused.", "Count", false}
 	SnapshotsPending = Metric{"snapshots_pending", "Tables with an unfinished snapshot.", "Count", false}
 	SnapshotRowsLeft = Metric{"snapshot_rows_left", "Estimated rows that unfinished snapshots have yet to read.", "Count", false}
+
+	// These are apply's.
+	WarehouseLagSeconds    = Metric{"warehouse_lag_seconds", "Age of the newest moment up to which every change is in the warehouse, except in tables that wait.", "Seconds", false}
+	WarehouseTablesWaiting = Metric{"warehouse_tables_waiting", "Tables that the warehouse refuses.", "Count", false}
 )
 
 // Metrics lists them all.

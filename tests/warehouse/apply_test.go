@@ -113,7 +113,7 @@ func TestBadMessagesStopOrAreParked(t *testing.T) {
 		}
 		db.Exec(t, "INSERT INTO t VALUES (2, 'b', NULL), (3, 'private', '0044-03-15 BC'), (4, 'd', NULL)")
 		p.Drain()
-		if o := p.Fails(1, "apply", "events.jsonl", "the warehouse refuses", "=park"); strings.Contains(o.Stderr, "private") || strings.Contains(o.Stderr, "44-03") {
+		if o := p.Fails(1, "apply --once", "events.jsonl", "the warehouse refuses", "=park"); strings.Contains(o.Stderr, "private") || strings.Contains(o.Stderr, "44-03") {
 			t.Errorf("the error quotes a value: %s", o.Stderr)
 		}
 		bad := []string{
@@ -163,14 +163,14 @@ func TestWrongUseIsRefusedAndHarmsNothing(t *testing.T) {
 	}
 	p.Set("WAREHOUSE="+m.url).Fails(2, "apply --unwrap-tables public.t", "flattens")
 	p.Fails(1, "verify", "setup")
-	p.Ready().Fails(1, "apply --warehouse "+db.URL, "that apply did not make")
-	p.Fails(1, "apply --warehouse-schema all", "cannot also hold")
+	p.Ready().Fails(1, "apply --once --warehouse "+db.URL, "that apply did not make")
+	p.Fails(1, "apply --once --warehouse-schema all --warehouse "+onPostgres(t).url, "cannot also hold")
 	p.Set("WAREHOUSE_SCHEMA=raw_{schema}").Must("apply", "--once")
 	m.expect("SELECT count(*) FROM raw_public.t NATURAL JOIN (SELECT id, v FROM raw_other.t) o", "3")
 	p.Fails(2, "verify public.nope", "not a captured table")
 	db.Exec(t, "DELETE FROM t")
 	p.Drain()
-	p.Fails(1, "apply --warehouse-soft-delete-tables public.t", "made with hard deletes")
+	p.Fails(1, "apply --once --warehouse-soft-delete-tables public.t", "made with hard deletes")
 }
 
 func TestAFileThatWasReplacedIsAGap(t *testing.T) {

@@ -97,3 +97,23 @@ func TestACopyOfAWarehouseTableIsNotTakenOver(t *testing.T) {
 	p.Fails(1, "apply --once", "that apply did not make")
 	m.expect("SELECT count(*) FROM u", "3")
 }
+
+func TestValuesAndNamesThatPostgresTakesBadly(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := harness.OnMariaDB(t, "CREATE TABLE t (id int PRIMARY KEY, v text)", "WAREHOUSE="+m.url, "WAREHOUSE_SCHEMA=public")
+	db.Exec(t, "CREATE TABLE twins (id int PRIMARY KEY, xmin int, xmin_ int)")
+	db.Exec(t, "INSERT INTO twins VALUES (1, 2, 3)")
+	db.Exec(t, `INSERT INTO t VALUES (1, 'a\0b')`)
+	p.Ready().Fails(1, "apply --once", "twins waits", `"xmin" and "xmin_"`)
+	m.expect(allRows, "1 a␀b")
+	expectVerified(p, "*.t", "--wait", "0s")
+}
+
+func TestANullInAnArrayIgnoresTheWarehousesSettings(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	m.query("ALTER DATABASE " + m.postgres.Name + " SET array_nulls = off")
+	m.pipeline("CREATE TABLE t (id int PRIMARY KEY, v text[]); INSERT INTO t VALUES (1, ARRAY['NULL', NULL])")
+	m.expect("SELECT v[1], v[2] FROM t", "NULL -")
+}

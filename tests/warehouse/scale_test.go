@@ -122,7 +122,7 @@ func TestATableTooWideForPostgresIsRefused(t *testing.T) {
 	if found := p.Findings("event-settings"); len(found) != 1 || !strings.Contains(found[0].Problem, fix) {
 		t.Errorf("doctor found %+v", found)
 	}
-	p.Fails(1, "apply", "public.t is too wide", fix)
+	p.Fails(1, "apply --once", "public.t is too wide", fix)
 
 	p.Change(`COLUMN_EXCLUDE_LIST=public\.t\.c1598`)
 	db.Exec(t, "INSERT INTO t VALUES (2)")

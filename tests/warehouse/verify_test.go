@@ -98,3 +98,32 @@ func TestVerifyTellsAWrongRowFromRowsInFlight(t *testing.T) {
 		process.Finish()
 	}
 }
+
+func TestVerifyDoesNotPassAnIncompleteWarehouse(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := m.pipeline(threeRows + "; CREATE TABLE empty (id int PRIMARY KEY); CREATE TABLE narrow (id int PRIMARY KEY)")
+	db.Exec(t, "CREATE TABLE later (id int PRIMARY KEY); ALTER TABLE narrow ADD v int")
+	m.query(`DROP TABLE empty; UPDATE t SET v = 'wrong' WHERE id = 1;
+		CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN NEW.v = 'wrong'; RETURN NEW; END$$; CREATE TRIGGER spoil BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION spoil()`)
+	o := p.Fails(1, "verify --repair --wait 0s", "4 differences remain")
+	for _, want := range []string{`"public.later","difference":"not_captured"`, `"public.empty","difference":"missing_table"`, `"public.narrow","difference":"missing_columns"`, "does not keep what the repair wrote"} {
+		if !strings.Contains(o.Stdout, want) {
+			t.Errorf("it does not say %s:\n%s", want, o.Stdout)
+		}
+	}
+}
+
+func TestVerifyCannotTellAfterAKilledPoller(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := m.pipeline(threeRows)
+	db.Exec(t, "UPDATE t SET v = 'late'")
+	m.query("DELETE FROM _rowferry.cursors WHERE shard = 'rowferry:pulse'")
+	p.EditState(func(state map[string]any) {
+		state["lease"] = map[string]any{"holder": "killed", "expires": time.Time{}}
+	})
+	if o := p.Fails(1, "verify", "cannot tell"); strings.Contains(o.Stdout, "difference") {
+		t.Error(o.Stdout)
+	}
+}

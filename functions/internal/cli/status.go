@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -97,6 +99,19 @@ func describeStatus(s pipeline.Status) string {
 		line("Lease", "free")
 	} else {
 		line("Lease", s.Lease.Holder+", for another "+time.Until(s.Lease.Expires).Round(time.Second).String())
+	}
+	if w := s.Warehouse; w != nil {
+		if w.LagSeconds == nil {
+			line("Warehouse", "has not caught up yet")
+		} else {
+			line("Warehouse", fmt.Sprintf("at most %s behind, applied %s", time.Duration(*w.LagSeconds*float64(time.Second)).Round(100*time.Millisecond), humanize.Time(w.AppliedAt)))
+		}
+		for _, table := range slices.Sorted(maps.Keys(w.Waiting)) {
+			line("Waiting", table+": "+w.Waiting[table])
+		}
+		for _, table := range slices.Sorted(maps.Keys(w.Stale)) {
+			line("Stale", table+": "+w.Stale[table])
+		}
 	}
 	for _, skip := range s.Skips {
 		line("Skipped", skip.Position+", on request "+humanize.Time(skip.At))

@@ -15,29 +15,49 @@ import (
 	"github.com/rowferry/rowferry/poller/warehouse/verify"
 	"github.com/rowferry/rowferry/shared/retry"
 	"github.com/rowferry/rowferry/shared/settings"
+	"github.com/rowferry/rowferry/shared/telemetry"
 )
+
+// longestStep is how long a batch, a sweep or a rebuild may take while apply counts as healthy.
+const longestStep = 6 * time.Hour
 
 func (a *app) applyCommand() *cobra.Command {
 	var applier apply.Applier
+	var listen string
 	command := &cobra.Command{
 		Use:   "apply",
 		Short: "Keep a warehouse in step with the stream",
 		Long: `Apply reads the stream into the Postgres or ClickHouse of ROWFERRY_WAREHOUSE, and creates and
 evolves the tables there. Its place in the stream is in the warehouse, so a kill loses nothing.
-It tries again after a failure, and exits on one that needs a person.`,
+It tries again after a failure. A table that the warehouse refuses waits while the others go on.`,
 		Example: `  rowferry apply --warehouse postgres://localhost/mart
   rowferry apply --once --warehouse clickhouse://localhost:8123/mart`,
 		Args: cobra.NoArgs,
 		RunE: a.action(func(ctx context.Context, in *invocation.Invocation, _ []string) error {
-			return a.apply(ctx, in, applier)
+			observe := func(telemetry.Sample) {}
+			if listen != "" {
+				var err error
+				if observe, err = a.monitor(ctx, listen, in.Settings.Name, longestStep); err != nil {
+					return err
+				}
+			}
+			return a.apply(ctx, in, applier, observe)
 		}),
 	}
 	command.Flags().BoolVar(&applier.Once, "once", false, "stop when the warehouse has caught up")
 	command.Flags().BoolVar(&applier.AcceptGap, "accept-gap", false, "go on though the stream has dropped messages that were not applied")
+	command.Flags().StringVar(&listen, "listen", "", "serve /healthz, /readyz and /metrics at this address")
 	return command
 }
 
-func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier apply.Applier) error {
+func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier apply.Applier, observe func(telemetry.Sample)) error {
+	applier.Observe = func(status warehouse.Status) {
+		sample := telemetry.Sample{telemetry.WarehouseTablesWaiting: float64(len(status.Waiting))}
+		if status.LagSeconds != nil {
+			sample[telemetry.WarehouseLagSeconds] = *status.LagSeconds
+		}
+		observe(sample)
+	}
 	for pause := time.Duration(0); ; applier.AcceptGap = false {
 		began := time.Now()
 		result, err := in.Apply(ctx, applier)
@@ -53,6 +73,7 @@ func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier appl
 		if pause = min(2*pause+time.Second, longestRetry); time.Since(began) > longestRetry {
 			pause = time.Second
 		}
+		observe(telemetry.Sample{telemetry.Errors: 1})
 		in.Log.Error("apply failed", "error", err, "retry_in", pause.String())
 		if retry.Sleep(ctx, pause) != nil {
 			return nil //nolint:nilerr // A signal is how it ends.
@@ -90,9 +111,9 @@ and then a summary. It exits with 1 if a difference remains. Give it the poller'
 		case left == 0:
 			return nil
 		case verifier.Repair:
-			return fmt.Errorf("%d rows are repeated, which no repair fixes: give the table a primary key, at the source and in the warehouse", left)
+			return fmt.Errorf("%d differences remain that no repair fixes: see the reason of each. For rows that are repeated, give the table a primary key", left)
 		default:
-			return fmt.Errorf("the warehouse differs from the source in %d places: `rowferry verify --repair` fixes them", left)
+			return fmt.Errorf("the warehouse differs from the source in %d places: `rowferry verify --repair` fixes those that give no reason", left)
 		}
 	})
 	command.Flags().BoolVar(&verifier.Repair, "repair", false, "write the source's version of each row that differs")

@@ -60,7 +60,7 @@ func with[T any](ctx context.Context, in *Invocation, use func(*adapters) (T, er
 	if err != nil {
 		return result, err
 	}
-	p := &pipeline.Pipeline{Settings: in.Settings, Log: in.Log, Source: source, SettingsErr: saltErr}
+	p := &pipeline.Pipeline{Settings: in.Settings, Log: in.Log, Source: source, SettingsErr: saltErr, InspectWarehouse: in.warehouseInspector()}
 	if p.Stream, err = in.openStream(ctx); err != nil {
 		return result, err
 	}

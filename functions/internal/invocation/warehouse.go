@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/rowferry/rowferry/functions/internal/host"
@@ -15,22 +16,41 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// withWarehouse opens what apply and verify have in common.
-func (in *Invocation) withWarehouse(ctx context.Context, use func(context.Context, warehouse.Engine, poller.Store) error) (err error) {
-	if !in.Settings.UnwrapTables.Empty() {
-		return settings.Errorf("ROWFERRY_UNWRAP_TABLES flattens the stream, and a warehouse needs whole events with their positions: unset it, or give the warehouse a pipeline of its own")
-	}
+func (in *Invocation) openWarehouse(ctx context.Context) (warehouse.Engine, error) {
 	url, err := in.host.Reveal(ctx, strings.TrimSpace(in.Settings.Warehouse))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	url = strings.TrimSpace(url)
 	scheme, _, _ := strings.Cut(url, "://")
 	open := in.host.Warehouses[scheme]
 	if open == nil {
-		return settings.Errorf("ROWFERRY_WAREHOUSE must be a URL such as postgres://user:password@host/database or clickhouse://user:password@host:8123/database, or name a secret that holds one")
+		return nil, settings.Errorf("ROWFERRY_WAREHOUSE must be a URL such as postgres://user:password@host/database or clickhouse://user:password@host:8123/database, or name a secret that holds one")
 	}
-	engine, err := open(ctx, url)
+	return open(ctx, url)
+}
+
+// warehouseInspector is nil without a warehouse, and in a cloud function, which has no driver for one.
+func (in *Invocation) warehouseInspector() func(context.Context) (warehouse.Status, error) {
+	if in.Settings.Warehouse == "" || len(in.host.Warehouses) == 0 {
+		return nil
+	}
+	return func(ctx context.Context) (warehouse.Status, error) {
+		engine, err := in.openWarehouse(ctx)
+		if err != nil {
+			return warehouse.Status{}, err
+		}
+		defer engine.Close()
+		return apply.Inspect(ctx, in.Settings, engine)
+	}
+}
+
+// withWarehouse opens what apply and verify have in common.
+func (in *Invocation) withWarehouse(ctx context.Context, use func(context.Context, warehouse.Engine, poller.Store) error) (err error) {
+	if !in.Settings.UnwrapTables.Empty() {
+		return settings.Errorf("ROWFERRY_UNWRAP_TABLES flattens the stream, and a warehouse needs whole events with their positions: unset it, or give the warehouse a pipeline of its own")
+	}
+	engine, err := in.openWarehouse(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +85,8 @@ func (in *Invocation) Apply(ctx context.Context, a apply.Applier) (result apply.
 			}
 		}
 		return in.withCaptureOrReader(ctx, func(reader feed.Reader) (err error) {
-			a.Feed = reader.Feed
+			// A second reader of a Pub/Sub subscription would take the first one's messages.
+			a.Feed, a.Rereads = reader.Feed, slices.Contains([]string{"file", "kafka", "kinesis", "eventhubs"}, in.Settings.Stream.Scheme)
 			result, err = a.Apply(ctx)
 			return err
 		})

@@ -3,10 +3,10 @@ package apply
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -38,6 +38,11 @@ type Applier struct {
 	Once bool
 	// AcceptGap goes on, at the start, though unread messages have expired.
 	AcceptGap bool
+	// Rereads says that a second Feed can read from earlier cursors, with no effect on the first.
+	// A table that the warehouse refuses then waits by itself. Otherwise it stops all.
+	Rereads bool
+	// Observe, unless it is nil, is told the lag and the waiting tables after each batch and each reading.
+	Observe func(warehouse.Status)
 }
 
 // Applied is the result of apply.
@@ -68,6 +73,8 @@ type session struct {
 	empty bool
 	// newest is the latest commit time read.
 	newest int64
+	// retried is when the waiting tables were last tried.
+	retried time.Time
 }
 
 // Apply reads the stream until ctx ends, or with Once until it has caught up.
@@ -86,6 +93,9 @@ func (a *Applier) Apply(ctx context.Context) (result Applied, err error) {
 		err = errors.Join(err, s.flush(ctx))
 	}
 	_ = s.await() // Its error follows from the one in hand.
+	if err == nil {
+		err = w.waitingError()
+	}
 	if s.feed != nil {
 		s.feed.Close()
 	}
@@ -124,12 +134,14 @@ func (s *session) run(ctx context.Context) (err error) {
 	if err := s.writer.saveCursor(ctx, merge.ArchiveCursor, archive); err != nil {
 		return err
 	}
-	s.feed = s.Feed(feed.Options{
-		Cursors: maps.Clone(s.writer.saved), Prefix: s.Settings.Topic(s.Settings.TopicPrefix, ""), Destinations: s.destinations,
-		Visit: func(m *feed.Message) error { return s.visit(ctx, m) },
-		Flush: func() error { return s.flush(ctx) },
-		Lost:  s.lost,
-	})
+	if s.writer.waiting, err = merge.Waits(saved); err != nil {
+		return err
+	}
+	_ = json.Unmarshal([]byte(saved[merge.HeartbeatCursor]), &s.heartbeat) // There is none before the first apply.
+	s.heartbeat = merge.Heartbeat{Current: max(s.heartbeat.Current, s.heartbeat.Through)}
+	options := s.feedOptions(saved)
+	options.Visit, options.Flush, options.Lost = func(m *feed.Message) error { return s.visit(ctx, m) }, func() error { return s.flush(ctx) }, s.lost
+	s.feed = s.Feed(options)
 	for {
 		if err := s.sweeper.learn(ctx); err != nil {
 			return err
@@ -137,8 +149,14 @@ func (s *session) run(ctx context.Context) (err error) {
 		if err := s.writer.Review(ctx, &s.sweeper.state); err != nil {
 			return err
 		}
+		if err := s.retry(ctx); err != nil {
+			return err
+		}
 		before := s.heartbeat.Events
 		done, err := s.round(ctx)
+		if err == nil {
+			s.observe()
+		}
 		if err != nil || done && s.Once && s.writer.Revisit == nil {
 			return err
 		}
@@ -151,6 +169,10 @@ func (s *session) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
+}
+
+func (s *session) feedOptions(cursors map[string]string) feed.Options {
+	return feed.Options{Cursors: shardCursors(cursors), Prefix: s.Settings.Topic(s.Settings.TopicPrefix, ""), Destinations: s.destinations}
 }
 
 // round reads to the stream's end. The snapshots that had finished before it have then been applied, from every shard.
@@ -166,6 +188,11 @@ func (s *session) round(ctx context.Context) (done bool, _ error) {
 	}
 	if s.heartbeat.Delayed = reach.Partial; !reach.Partial {
 		s.heartbeat.Through = newest
+	}
+	if current := s.sweeper.state.Activity.CurrentAt; !reach.Partial && !reach.More {
+		s.heartbeat.Current = max(s.heartbeat.Current, current.UnixMicro())
+	} else if !reach.Until.IsZero() {
+		s.heartbeat.Current = max(s.heartbeat.Current, min(current.UnixMicro(), reach.Until.Add(-merge.ClockMargin).UnixMicro()))
 	}
 	if s.filling.size() > 0 || s.filling.followsGap || s.writing != nil || s.Once || time.Since(time.UnixMilli(s.heartbeat.At)) > heartbeatInterval {
 		if err := s.flush(ctx); err != nil {
@@ -225,6 +252,7 @@ func (s *session) submit(ctx context.Context) error {
 	if err := s.await(); err != nil {
 		return err
 	}
+	s.observe()
 	b := s.filling
 	s.heartbeat.At, b.cursors = time.Now().UnixMilli(), merge.Writable(s.feed.Cursors())
 	b.cursors[merge.HeartbeatCursor] = s.heartbeat.String()
@@ -232,6 +260,13 @@ func (s *session) submit(ctx context.Context) error {
 	s.filling, s.writing = newBatch(), writing
 	go func() { writing <- s.writer.write(ctx, b) }()
 	return nil
+}
+
+// observe is for when no batch is under way.
+func (s *session) observe() {
+	if s.Observe != nil {
+		s.Observe(statusOf(s.heartbeat, s.writer.waiting))
+	}
 }
 
 func (s *session) await() error {

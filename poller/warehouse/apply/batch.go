@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,11 +52,13 @@ type writer struct {
 	// saved are the cursors that the warehouse has.
 	saved  map[string]string
 	parked int64
+	// waiting holds the tables whose events are passed over, until they are read again.
+	waiting map[settings.TableName]*merge.Wait
 }
 
 // write takes a transaction for each group of tables. It saves the cursors in the last, or without transactions after the rows.
 func (w *writer) write(ctx context.Context, b *batch) error {
-	sources := slices.Collect(maps.Keys(b.tables))
+	sources := slices.DeleteFunc(slices.Collect(maps.Keys(b.tables)), func(source settings.TableName) bool { return w.waiting[source] != nil })
 	for ; len(sources) > merge.GroupTables; sources = sources[merge.GroupTables:] {
 		if err := w.writeGroup(ctx, b, sources[:merge.GroupTables], func() error { return nil }); err != nil {
 			return err
@@ -64,9 +67,13 @@ func (w *writer) write(ctx context.Context, b *batch) error {
 	if err := w.writeGroup(ctx, b, sources, func() error { return w.finish(ctx, b) }); err != nil {
 		return err
 	}
+	w.finished(b)
+	return nil
+}
+
+func (w *writer) finished(b *batch) {
 	maps.Copy(w.saved, b.cursors)
 	w.parked += int64(len(b.parked))
-	return nil
 }
 
 func (w *writer) writeGroup(ctx context.Context, b *batch, sources []settings.TableName, finish func() error) error {
@@ -78,12 +85,14 @@ func (w *writer) writeGroup(ctx context.Context, b *batch, sources []settings.Ta
 		}
 		return finish()
 	})
-	if !errors.As(err, new(*warehouse.RefusedError)) || errors.As(err, new(*warehouse.StopError)) {
+	if err == nil || !w.Rereads && !isRefusal(err) {
 		return err
 	}
 	for _, source := range sources {
 		if err := w.bisect(ctx, source, *b.tables[source], b); err != nil {
-			return err
+			if err := w.setAside(ctx, source, err); err != nil {
+				return err
+			}
 		}
 	}
 	return w.Atomically(ctx, finish)
@@ -111,6 +120,12 @@ func (w *writer) finish(ctx context.Context, b *batch) error {
 		}
 	}
 	maps.DeleteFunc(b.cursors, func(shard, cursor string) bool { return w.saved[shard] == cursor })
+	for source := range b.tables {
+		if wait := w.waiting[source]; wait != nil { // Another process may have ended the wait, with events that come before these.
+			name, value := wait.Cursor()
+			b.cursors[name] = cmp.Or(b.cursors[name], value)
+		}
+	}
 	return w.Engine.SaveCursors(ctx, w.Settings.Name, b.cursors)
 }
 
@@ -130,11 +145,15 @@ func (w *writer) blockSweep(ctx context.Context, b *batch) error {
 	return nil
 }
 
+func isRefusal(err error) bool {
+	return errors.As(err, new(*warehouse.RefusedError)) && !errors.As(err, new(*warehouse.StopError))
+}
+
 // bisect applies changes by halves, down to those with a value that the warehouse refuses.
 func (w *writer) bisect(ctx context.Context, source settings.TableName, changes []merge.Change, b *batch) error {
 	err := w.Atomically(ctx, func() error { return w.Merge(ctx, source, changes, true) })
 	switch half := len(changes) / 2; {
-	case !errors.As(err, new(*warehouse.RefusedError)) || errors.As(err, new(*warehouse.StopError)):
+	case !isRefusal(err):
 		return err
 	case half > 0:
 		if err := w.bisect(ctx, source, changes[:half], b); err != nil {

@@ -53,7 +53,7 @@ func (w *writer) expire(ctx context.Context, current *state.State, began time.Ti
 	case readUntil.Before(saved.At.Add(horizonStep)):
 		return nil
 	default:
-		if err := w.Expire(ctx, saved.Earlier, saved.Position); err != nil {
+		if err := w.Expire(ctx, saved.Earlier, saved.Position, w.waiting); err != nil {
 			return err
 		}
 		next.Earlier = saved.Position

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -77,7 +78,10 @@ func (s *sweeper) sweep(ctx context.Context, reach feed.Reach, last bool) error 
 	for source, records := range s.due {
 		watched, unwatched := s.unwatched[source]
 		switch record := newest(records); {
-		case s.settled[source] == merge.Mark(record):
+		case s.waiting[source] != nil:
+			s.unsettled[source] = true
+			delete(s.due, source)
+		case s.settled[source] == merge.Mark(record) && !s.unsettled[source]:
 			delete(s.due, source)
 		case unwatched && watched.Equal(s.watched):
 		case !reach.Partial || reach.Until.After(record.FinishedAt.Add(merge.ClockMargin)):
@@ -109,15 +113,10 @@ func (s *sweeper) settle(ctx context.Context, sources []settings.TableName) erro
 	if len(sources) == 0 {
 		return nil
 	}
-	finished := s.finished()
+	finished := s.known()
 	for group := range slices.Chunk(sources, merge.GroupTables) {
-		progress := map[settings.TableName]merge.Progress{}
-		if err := s.Together(ctx, group, func() (err error) {
-			for i := 0; i < len(group) && err == nil; i++ {
-				progress[group[i]], err = s.Settle(ctx, group[i], finished[group[i]])
-			}
-			return err
-		}); err != nil {
+		progress, err := s.settleGroup(ctx, group, finished)
+		if err != nil {
 			return err
 		}
 		for source, reached := range progress {
@@ -137,8 +136,34 @@ func (s *sweeper) settle(ctx context.Context, sources []settings.TableName) erro
 	return nil
 }
 
-// finished adds what the state knows to the records that are due.
-func (s *sweeper) finished() map[settings.TableName]merge.Finished {
+// settleGroup takes the tables one by one if they fail together.
+func (s *sweeper) settleGroup(ctx context.Context, group []settings.TableName, finished map[settings.TableName]merge.Finished) (map[settings.TableName]merge.Progress, error) {
+	progress := map[settings.TableName]merge.Progress{}
+	err := s.Together(ctx, group, func() (err error) {
+		for i := 0; i < len(group) && err == nil; i++ {
+			progress[group[i]], err = s.Settle(ctx, group[i], finished[group[i]])
+		}
+		return err
+	})
+	switch {
+	case err == nil, !s.Rereads:
+		return progress, err
+	case len(group) == 1:
+		progress[group[0]] = merge.Unsettled
+		return progress, s.setAside(ctx, group[0], err)
+	}
+	for alone := range slices.Chunk(group, 1) {
+		own, err := s.settleGroup(ctx, alone, finished)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(progress, own)
+	}
+	return progress, nil
+}
+
+// known adds what the state knows to the records that are due.
+func (s *sweeper) known() map[settings.TableName]merge.Finished {
 	retiring, plain := map[string]bool{}, map[string]bool{}
 	for _, entry := range s.state.Stale {
 		retiring[entry.Table] = retiring[entry.Table] || entry.Retired

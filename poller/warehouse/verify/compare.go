@@ -65,8 +65,11 @@ func mix(sum uint64) uint64 {
 }
 
 func (c *comparison) run(ctx context.Context) error {
-	if err := c.describe(ctx); err != nil || len(c.t.Columns) == 0 || c.stale {
+	if err := c.describe(ctx); err != nil || c.stale {
 		return err
+	}
+	if c.reportUnread(); len(c.t.Columns) == 0 {
+		return nil
 	}
 	if hidden, err := c.AuditRows(ctx, c.t, c.source.layout, c.Repair); err != nil {
 		return err

@@ -35,6 +35,9 @@ type suspect struct {
 	source, warehouse side
 	// chunk is where the source has it, or -1, and size is that of its values there.
 	chunk, size int
+	// repairedAt is the position of its repair, and unrepaired says that the warehouse does not have what that wrote.
+	repairedAt string
+	unrepaired bool
 }
 
 func (s *suspect) repeated() bool { return s.source.repeated || s.warehouse.repeated }
@@ -134,7 +137,7 @@ func (c *comparison) lookUp(ctx context.Context, all suspects) (map[string]*side
 func (c *comparison) awaitChanges(ctx context.Context, all suspects) (moved suspects, _ error) {
 	maps.DeleteFunc(all, func(_ string, s *suspect) bool { return s.source.equals(s.warehouse) && !s.repeated() })
 	moved = suspects{}
-	w := &catchUpWait{Verifier: c.Verifier, warn: c.Warn, began: time.Now(), progressed: time.Now(), lastHeartbeat: time.Now()}
+	w := &catchUpWait{Verifier: c.Verifier, warn: c.Warn, state: c.State, began: time.Now(), progressed: time.Now(), lastHeartbeat: time.Now()}
 	for len(all) > 0 {
 		began := time.Now()
 		over, err := w.over(ctx)
@@ -197,7 +200,10 @@ func (c *comparison) reread(ctx context.Context, all suspects) error {
 func (c *comparison) reportRows(all suspects) {
 	for _, identity := range slices.Sorted(maps.Keys(all)) {
 		s := all[identity]
-		d := Difference{Table: c.t.Source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated()}
+		d := Difference{Table: c.t.Source.String(), Key: map[string]string{}, Repaired: c.Repair && !s.repeated() && !s.unrepaired}
+		if s.unrepaired {
+			d.Reason = "the warehouse does not keep what the repair wrote: look for a trigger or a rule on its table"
+		}
 		for place, i := range c.t.Key {
 			d.Key[c.t.Columns[i].Name] = string(s.key[place])
 		}

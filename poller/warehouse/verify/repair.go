@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -69,6 +70,7 @@ type repairs struct {
 // One that is no longer found goes from all to moved.
 func (c *comparison) repair(ctx context.Context, all, moved suspects, base string) error {
 	r, unread, sizes := &repairs{comparison: c, base: base}, suspects{}, map[int]int{}
+	written := map[*suspect]side{}
 	for identity, s := range all {
 		switch {
 		case s.source.equals(s.warehouse):
@@ -85,15 +87,16 @@ func (c *comparison) repair(ctx context.Context, all, moved suspects, base strin
 	for chunk, size := range sizes {
 		limits[chunk] = max(1, c.source.limit*repairBytes/max(size, repairBytes))
 	}
-	var identity []byte
+	var d digest
 	err := c.source.rescan(ctx, limits, func(_ int, values [][]byte) error {
-		identity = c.t.AppendIdentity(identity[:0], c.t.Project(c.source.layout, values))
-		s := unread[string(identity)]
+		c.digest(&d, c.t.Project(c.source.layout, values))
+		s := unread[string(d.identity)]
 		if s == nil {
 			return nil
 		}
+		written[s] = side{present: true, columns: slices.Clone(d.columns)}
 		// A query is kept waiting only if its rows are far larger than expected, and then the last needs no copy.
-		if delete(unread, string(identity)); r.size+sizeOf(values) <= merge.BatchBytes {
+		if delete(unread, string(d.identity)); r.size+sizeOf(values) <= merge.BatchBytes {
 			values = merge.CloneRow(values)
 		}
 		r.add(s, merge.Change{Layout: c.source.layout, Op: events.OpRead, Values: values})
@@ -106,7 +109,25 @@ func (c *comparison) repair(ctx context.Context, all, moved suspects, base strin
 		delete(all, identity)
 		moved[identity] = s
 	}
-	return r.writeAbove(ctx, 0)
+	if err := r.writeAbove(ctx, 0); err != nil {
+		return err
+	}
+	return c.checkRepairs(ctx, all, written)
+}
+
+// checkRepairs reads the rows back. One that a later change has reached is right whatever it holds.
+func (c *comparison) checkRepairs(ctx context.Context, all suspects, written map[*suspect]side) error {
+	if len(all) == 0 {
+		return nil
+	}
+	now, err := c.lookUp(ctx, all)
+	if err != nil {
+		return err
+	}
+	for identity, s := range all {
+		s.unrepaired = s.repairedAt != "" && now[identity].position <= s.repairedAt && !now[identity].equals(written[s])
+	}
+	return nil
 }
 
 func sizeOf(values [][]byte) int {
@@ -119,6 +140,7 @@ func sizeOf(values [][]byte) int {
 
 func (r *repairs) add(s *suspect, fix merge.Change) {
 	fix.Position = max(r.base, strings.TrimSuffix(s.warehouse.position, merge.RepairMark)) + merge.RepairMark
+	s.repairedAt = fix.Position
 	r.changes, r.size = append(r.changes, fix), r.size+sizeOf(fix.Values)
 }
 

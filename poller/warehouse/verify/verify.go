@@ -37,12 +37,12 @@ type Verifier struct {
 // Difference is a row, or a table's columns, in which the warehouse is not the source.
 type Difference struct {
 	Table string `json:"table,omitempty"`
-	// Kind is changed, missing, extra, repeated, missing_columns, hidden or hidden_in_parked. The last has no Table.
+	// Kind is changed, missing, extra, repeated, missing_columns, missing_table, not_captured, stale, waiting, hidden or hidden_in_parked. The last has no Table.
 	Kind string `json:"difference"`
 	// Key has each value as text. For a table without a key it is the row's hash.
 	Key     map[string]string `json:"key,omitempty"`
 	Columns []string          `json:"columns,omitempty"`
-	// Reason says why a table is stale or not captured, and what to do.
+	// Reason says what is wrong and what to do, where no repair helps.
 	Reason   string `json:"reason,omitempty"`
 	Repaired bool   `json:"repaired,omitempty"`
 }
@@ -67,6 +67,8 @@ type verification struct {
 	connection connection
 	sums       rangeSums
 	memory     merge.Arena
+	// columns are those of the source's catalog, for the tables that must have them all.
+	columns map[settings.TableName][]string
 	// checkpoint is the state's position, as read at checkpointAt.
 	checkpoint   string
 	checkpointAt time.Time
@@ -97,21 +99,27 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	if err == nil {
 		unerased, err = whole.reportHidden(ctx)
 	}
-	names, pending := make([]settings.TableName, len(tables)), map[string]bool{}
+	var waits map[settings.TableName]*merge.Wait
+	if err == nil {
+		waits, err = whole.findWaits(ctx)
+	}
+	if err == nil {
+		err = whole.checkCatalog(ctx, &current)
+	}
+	names := make([]settings.TableName, len(tables))
 	for i, table := range tables {
 		names[i] = table.TableName
-	}
-	for _, unfinished := range current.Snapshots {
-		pending[unfinished.Table] = true
 	}
 	for i := 0; i < len(tables) && err == nil; i++ {
 		if unerased[names[i]] {
 			w.Warn(fmt.Sprintf("the rows of %s are not compared until apply has removed its hidden values", tables[i]))
 			continue
 		}
-		if pending[tables[i].ID] {
-			w.Warn(fmt.Sprintf("the snapshot of %s has not finished", tables[i]))
+		if wait := waits[names[i]]; wait != nil {
+			whole.report(Difference{Table: names[i].String(), Kind: "waiting", Reason: wait.Reason})
+			continue
 		}
+		whole.warnOfPending(&current, tables[i])
 		c := comparison{verification: whole, source: newSourceTable(whole, tables[i]), upcoming: names[i:]}
 		if err = c.run(ctx); errors.Is(err, errFilled) {
 			err = c.run(ctx)
@@ -121,6 +129,14 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 		}
 	}
 	return result, err
+}
+
+func (c *verification) findWaits(ctx context.Context) (map[settings.TableName]*merge.Wait, error) {
+	cursors, err := c.Engine.Cursors(ctx, c.Settings.Name)
+	if err != nil {
+		return nil, err
+	}
+	return merge.Waits(cursors)
 }
 
 // reportHidden is for the tables and parked messages that apply has not yet erased hidden values from.

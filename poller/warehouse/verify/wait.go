@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
 )
 
@@ -24,7 +25,8 @@ const (
 // catchUpWait tells when the changes that were committed before it began have had their time to arrive.
 type catchUpWait struct {
 	*Verifier
-	warn func(string)
+	warn  func(string)
+	state *statestore.Client
 	// progressed is when the last of them did.
 	began, progressed time.Time
 
@@ -62,14 +64,38 @@ func (w *catchUpWait) over(ctx context.Context) (bool, error) {
 	if now.Delayed { // Such a feed may wait a minute between two listings.
 		silence += time.Minute
 	}
+	var warning string
 	switch {
+	case time.UnixMicro(now.Through).After(w.began.Add(merge.ClockMargin)):
+		return true, nil
 	case time.Since(w.lastHeartbeat) > silence || time.Since(time.UnixMilli(now.At)) > longAgo:
-		w.warn("no apply is at work, so a row that differs may only be waiting for one")
-	case time.UnixMicro(now.Through).After(w.began.Add(merge.ClockMargin)), w.lastHeartbeat.Sub(w.busy) > quietAfter:
+		warning = "no apply is at work, so a row that differs may only be waiting for one"
+	case w.lastHeartbeat.Sub(w.busy) > quietAfter:
 	case time.Since(w.progressed) > longestWait:
-		w.warn("the pipeline showed no sign of having caught up, so a row that differs may only be late: raise --wait")
+		warning = "the pipeline showed no sign of having caught up, so a row that differs may only be late: raise --wait"
 	default:
 		return false, nil
 	}
+	if published, err := w.published(ctx); !published {
+		return false, err
+	}
+	if warning != "" {
+		w.warn(warning)
+	}
 	return true, nil
+}
+
+// published is false while a run that has not caught up holds the lease. A killed one holds it until the next takes over.
+func (w *catchUpWait) published(ctx context.Context) (bool, error) {
+	current, err := w.state.Load(ctx)
+	switch {
+	case err != nil:
+		return false, err
+	case current.Lease == nil, current.Activity.CurrentAt.After(w.began):
+		return true, nil
+	case time.Since(current.Lease.Expires) > stoppedAfter, time.Since(w.progressed) > longestWait:
+		return false, errors.New("cannot tell whether rows differ or are only late, because the poller was killed or has not caught up: run `rowferry poll`, and verify again")
+	}
+	w.writes = 0 // What the next run publishes needs its time too.
+	return false, nil
 }

@@ -44,6 +44,8 @@ const (
 	partsNote = "parts/"
 	// doubtNote is a position from which on a whole snapshot must make up for a record that was missed, or could not be followed.
 	doubtNote = "doubt"
+	// gapNote is a position up to which events of the table expired while it waited.
+	gapNote = "gap"
 	// truncatedNote holds the position of an archive's last TRUNCATE, a space and its commit time.
 	truncatedNote = "truncated"
 	// successorNote and the position at which a successor starts hold the one from which on it has every event.

@@ -122,6 +122,16 @@ func quoted(convert converter) converter {
 
 func plainText(dst, value []byte) ([]byte, bool) { return jsonscan.AppendString(dst, value) }
 
+func replacingNUL(convert converter, replacement string) converter {
+	return func(dst, value []byte) ([]byte, bool) {
+		text, ok := convert(dst, value)
+		if bytes.IndexByte(text[len(dst):], 0) >= 0 {
+			text = append(text[:len(dst)], bytes.ReplaceAll(text[len(dst):], []byte{0}, []byte(replacement))...)
+		}
+		return text, ok
+	}
+}
+
 // verbatim takes a string's text, or a number's digits.
 func verbatim(dst, value []byte) ([]byte, bool) {
 	if value[0] == '"' {

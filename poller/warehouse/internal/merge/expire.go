@@ -8,11 +8,11 @@ import (
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
-// Expire lets go of the keys of deleted rows. Every event below horizon must have been applied. From now on
+// Expire lets go of the keys of deleted rows. Every event below horizon must have been applied, except to the waiting tables. From now on
 // the tables with such keys pass those events over, so none of them needs a key to keep it out.
 //
 // Keys go only below the earlier horizon, since without a lock another process may be writing what it decoded before this one was noted.
-func (c *Catalog) Expire(ctx context.Context, earlier, horizon string) error {
+func (c *Catalog) Expire(ctx context.Context, earlier, horizon string, waiting map[settings.TableName]*Wait) error {
 	expirer, ok := c.engine.(warehouse.Expirer)
 	if !ok {
 		return nil
@@ -23,7 +23,7 @@ func (c *Catalog) Expire(ctx context.Context, earlier, horizon string) error {
 			return nil
 		}
 		// A table that cannot be followed is reported with its next event.
-		if t, _ := c.fromNotes(name, notes); len(t.layouts) > 0 && name == c.locate(t.Source) {
+		if t, _ := c.fromNotes(name, notes); len(t.layouts) > 0 && name == c.locate(t.Source) && waiting[t.Source] == nil {
 			due = append(due, t.Source)
 		}
 		return nil

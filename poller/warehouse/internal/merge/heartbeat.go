@@ -19,6 +19,8 @@ type Heartbeat struct {
 	Events int64 `json:"events"`
 	// Through is a commit time, in microseconds, before which every change has been applied.
 	Through int64 `json:"through"`
+	// Current is the same by the poller's clock, and moves on while nothing changes.
+	Current int64 `json:"current,omitempty"`
 	// Delayed says that the end of what apply reads is not the stream's.
 	Delayed bool `json:"trails,omitempty"`
 }

@@ -71,6 +71,9 @@ func newLayout(shape events.Shape, s *settings.Settings, engine warehouse.Engine
 		case f.key && f.logical.Kind.Within(warehouse.Timestamp, warehouse.Time) && d.precision > microDigits:
 			f.logical, f.convert = warehouse.Type{Kind: warehouse.Text}, verbatim // Cut to microseconds, two keys could become one.
 		}
+		if replacer, ok := engine.(warehouse.NULReplacer); ok && !f.key && f.logical == (warehouse.Type{Kind: warehouse.Text}) {
+			f.convert = replacingNUL(f.convert, replacer.NULReplacement())
+		}
 		if !jsonscan.IsNull(column.Default) {
 			if text, ok := f.convert([]byte{}, column.Default); ok {
 				f.initial = text

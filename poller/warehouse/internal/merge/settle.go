@@ -109,6 +109,7 @@ func (s *settlement) read(ctx context.Context, source settings.TableName) (err e
 		return err
 	}
 	s.t, s.fresh = s.tables[0], nil
+	s.Gap = max(s.Gap, s.t.Notes[gapNote])
 	for _, record := range s.Records {
 		if isWhole(record) {
 			s.whole = record
@@ -287,7 +288,7 @@ func (t *Target) lacks() (from, problem string) {
 	switch doubt := t.Notes[doubtNote]; {
 	case t.IsBeingRebuilt():
 		return t.fillFrom(), "is being built anew"
-	case t.Exists && doubt > t.Notes[SweptNote]:
+	case (t.Exists || t.Notes[gapNote] != "") && doubt > t.Notes[SweptNote]:
 		return doubt, "may have changed in a way that the warehouse missed"
 	}
 	return "", ""

@@ -1,5 +1,5 @@
 // Package clickhouse is the warehouse on ClickHouse, through its HTTP interface. A table is a
-// ReplacingMergeTree whose version is the position, so inserts can be repeated and come in any order.
+// ReplacingMergeTree whose version is the position, so inserts can be repeated and come in any order. Readers get a view of it.
 package clickhouse
 
 import (
@@ -29,6 +29,8 @@ type Engine struct {
 	endpoint, database string
 	user               *url.Userinfo
 	prepared           bool
+	// viewed holds the tables that are known to be read through a view.
+	viewed map[settings.TableName]bool
 	// years holds the first and the last that the server's dates and timestamps keep.
 	years map[warehouse.Kind][2]string
 }
@@ -51,7 +53,7 @@ func New(address string) (*Engine, error) {
 	return &Engine{
 		client:   &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 		endpoint: scheme + "://" + net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)) + "/?" + querySettings,
-		database: cmp.Or(strings.Trim(u.Path, "/"), "default"), user: u.User,
+		database: cmp.Or(strings.Trim(u.Path, "/"), "default"), user: u.User, viewed: map[settings.TableName]bool{},
 	}, nil
 }
 

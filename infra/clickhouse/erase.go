@@ -21,6 +21,10 @@ func exposes(s warehouse.Secret) string {
 
 // Exposed reads without FINAL, since replaced and deleted rows stay until their parts merge.
 func (e *Engine) Exposed(ctx context.Context, t *warehouse.Table, s warehouse.Secret) (highest string, found bool, _ error) {
+	t, err := e.stored(ctx, t)
+	if err != nil {
+		return "", false, err
+	}
 	types, err := e.types(ctx, t.Name)
 	if err != nil || types[position] == "" || types[s.Name] == "" {
 		return "", false, err
@@ -32,6 +36,10 @@ func (e *Engine) Exposed(ctx context.Context, t *warehouse.Table, s warehouse.Se
 
 // Erase implements warehouse.Engine. It uses mutations, since a plain DELETE only marks rows.
 func (e *Engine) Erase(ctx context.Context, t *warehouse.Table, erasure warehouse.Erasure) error {
+	return e.reshape(ctx, t, func(rows *warehouse.Table) error { return e.erase(ctx, rows, erasure) })
+}
+
+func (e *Engine) erase(ctx context.Context, t *warehouse.Table, erasure warehouse.Erasure) error {
 	types, err := e.types(ctx, t.Name)
 	if err != nil || types[position] == "" {
 		return err

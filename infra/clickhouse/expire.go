@@ -10,6 +10,10 @@ import (
 // Expire implements warehouse.Expirer. A delete goes part by part, so the versions that
 // a deletion hides go first, in one of their own. Otherwise a reader or a kill could find them uncovered.
 func (e *Engine) Expire(ctx context.Context, t *warehouse.Table, below string) error {
+	t, err := e.stored(ctx, t)
+	if err != nil {
+		return err
+	}
 	table, key := qualified(t.Name), keyList(t)
 	old := fmt.Sprintf("%s < %s", position, literal(below))
 	deletions := fmt.Sprintf("%s AND %s = 1", old, deleted)

@@ -12,6 +12,14 @@ import (
 
 // Copy implements warehouse.Rebuilder.
 func (e *Engine) Copy(ctx context.Context, from, to *warehouse.Table, onlyKept bool) (err error) {
+	from, err = e.stored(ctx, from)
+	if err != nil {
+		return err
+	}
+	to, err = e.stored(ctx, to)
+	if err != nil {
+		return err
+	}
 	where := "1"
 	if onlyKept {
 		if where = deleted + " = 1"; from.Archives() {
@@ -42,6 +50,14 @@ func (e *Engine) Copy(ctx context.Context, from, to *warehouse.Table, onlyKept b
 // Replace implements warehouse.Rebuilder. It exchanges a copy, since to exchange the two again after a kill would undo it.
 // Grants and views go by a table's name.
 func (e *Engine) Replace(ctx context.Context, name settings.TableName, with *warehouse.Table) error {
+	with, err := e.stored(ctx, with)
+	if err != nil {
+		return err
+	}
+	return e.reshape(ctx, &warehouse.Table{Name: name}, func(rows *warehouse.Table) error { return e.replace(ctx, rows.Name, with) })
+}
+
+func (e *Engine) replace(ctx context.Context, name settings.TableName, with *warehouse.Table) error {
 	t := *with
 	t.Name = name
 	columns, definitions, err := e.storedColumns(ctx, with)
@@ -76,5 +92,12 @@ func (e *Engine) Replace(ctx context.Context, name settings.TableName, with *war
 
 // Drop implements warehouse.Rebuilder.
 func (e *Engine) Drop(ctx context.Context, name settings.TableName) error {
-	return e.exec(ctx, "DROP TABLE IF EXISTS "+qualified(name)+" SYNC")
+	rows, err := e.locate(ctx, name)
+	delete(e.viewed, name)
+	for _, table := range slices.Compact([]settings.TableName{name, rows}) {
+		if err == nil {
+			err = e.exec(ctx, "DROP TABLE IF EXISTS "+qualified(table)+" SYNC")
+		}
+	}
+	return err
 }

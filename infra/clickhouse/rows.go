@@ -22,7 +22,11 @@ func (e *Engine) Write(ctx context.Context, t *warehouse.Table, rows []*warehous
 	if err := e.learnYears(ctx); err != nil {
 		return err
 	}
-	text := fmt.Appendf(nil, "INSERT INTO %s (%s, %s) FORMAT TabSeparated\n", qualified(t.Name), strings.Join(names(t), ", "), ownColumns)
+	table, err := e.locate(ctx, t.Name)
+	if err != nil {
+		return err
+	}
+	text := fmt.Appendf(nil, "INSERT INTO %s (%s, %s) FORMAT TabSeparated\n", qualified(table), strings.Join(names(t), ", "), ownColumns)
 	var number big.Int
 	var body insertBody
 	for _, row := range rows {
@@ -64,6 +68,10 @@ func (e *Engine) Write(ctx context.Context, t *warehouse.Table, rows []*warehous
 
 // Select implements warehouse.Engine.
 func (e *Engine) Select(ctx context.Context, t *warehouse.Table, query warehouse.Query, visit func(*warehouse.Row) error) error {
+	t, err := e.stored(ctx, t)
+	if err != nil {
+		return err
+	}
 	if query.Keys == nil {
 		return e.selectWhere(ctx, t, query, "1", visit)
 	}

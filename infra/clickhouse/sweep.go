@@ -12,6 +12,10 @@ import (
 
 // Purge implements warehouse.Engine.
 func (e *Engine) Purge(ctx context.Context, t *warehouse.Table) error {
+	t, err := e.stored(ctx, t)
+	if err != nil {
+		return err
+	}
 	if t.Soft || t.Archives() {
 		return e.Sweep(ctx, t, warehouse.Sweep{Below: t.Floor})
 	}
@@ -25,6 +29,10 @@ func (e *Engine) Purge(ctx context.Context, t *warehouse.Table) error {
 
 // Sweep implements warehouse.Sweeper. It inserts each row again with its version, since a delete could uncover an older one.
 func (e *Engine) Sweep(ctx context.Context, t *warehouse.Table, s warehouse.Sweep) error {
+	t, err := e.stored(ctx, t)
+	if err != nil {
+		return err
+	}
 	if err := e.learnYears(ctx); err != nil {
 		return err
 	}

@@ -54,6 +54,11 @@ func (e *Engine) alter(ctx context.Context, table settings.TableName, action str
 
 // Look implements warehouse.Engine.
 func (e *Engine) Look(ctx context.Context, table settings.TableName) (exists, ours bool, _ error) {
+	delete(e.viewed, table)
+	table, err := e.locate(ctx, table)
+	if err != nil {
+		return false, false, err
+	}
 	types, err := e.types(ctx, table)
 	return len(types) > 0, types[position] != "", err
 }
@@ -87,6 +92,10 @@ func createSQL(name string, t *warehouse.Table, definitions []string) string {
 
 // Ensure implements warehouse.Engine.
 func (e *Engine) Ensure(ctx context.Context, t *warehouse.Table) error {
+	return e.reshape(ctx, t, func(rows *warehouse.Table) error { return e.ensure(ctx, rows) })
+}
+
+func (e *Engine) ensure(ctx context.Context, t *warehouse.Table) error {
 	types, err := e.types(ctx, t.Name)
 	if err == nil && len(types) == 0 {
 		// Another process may be making it from another shape.

@@ -76,6 +76,9 @@ func (e *Engine) Fit(t warehouse.Type, key bool) warehouse.Type {
 // NULReplacement implements warehouse.NULReplacer, with Unicode's symbol for it.
 func (e *Engine) NULReplacement() string { return "\u2400" }
 
+// MostKeyBytes implements warehouse.KeyLimiter. An entry of a B-tree has 2,704 bytes at most.
+func (e *Engine) MostKeyBytes() int { return 2600 }
+
 // Close implements warehouse.Engine.
 func (e *Engine) Close() {
 	if e.connection != nil {

@@ -73,3 +73,8 @@ type NULReplacer interface {
 	// NULReplacement stands for one outside a key. In a key it would make two keys one.
 	NULReplacement() string
 }
+
+// KeyLimiter is an Engine that cannot index a long key. A new table whose key may be longer has a hash of it as its own.
+type KeyLimiter interface {
+	MostKeyBytes() int
+}

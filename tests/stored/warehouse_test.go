@@ -44,10 +44,10 @@ func clickHouseWarehouse(t *testing.T) warehouse {
 	}
 	w.dump = func() []string {
 		const tables = "system.tables WHERE database = 'mart'"
-		statements := append([]string{"CREATE DATABASE mart"}, texts("create_table_query", tables)...)
-		for _, table := range texts("name", tables) {
+		statements := append([]string{"CREATE DATABASE mart"}, texts("create_table_query", tables+" ORDER BY engine")...)
+		for _, table := range texts("name", tables+" AND engine != 'View'") {
 			from := "mart." + table
-			if strings.HasPrefix(table, "_rowferry_") { // Of the others, FINAL would hide the deleted rows.
+			if strings.HasPrefix(table, "_rowferry_") && !strings.HasPrefix(table, "_rowferry_rows_") { // Of the others, FINAL would hide the deleted rows.
 				from += " FINAL"
 			}
 			if rows := texts("formatRowNoNewline('Values', *)", from); rows != nil {
@@ -97,5 +97,12 @@ func TestAWarehouseGoesOnFromItsPlaceInTheStream(t *testing.T) {
 		p.Must("apply", "--once")
 		same(t, []string{"2 new 7", "3 kept 7", "4 unread 8"}, w.column("SELECT concat(id, ' ', name, ' ', size) FROM mart.items FINAL ORDER BY id"))
 		same(t, []string{"r", "r", "r", "d", "u", "c"}, w.column("SELECT _rowferry_op FROM mart.items__history FINAL ORDER BY _rowferry_position"))
+
+		if engine == "clickhouse" && len(w.column("SHOW TABLES FROM mart LIKE '%rows_items'")) == 0 { // It gets a view, as the manual says.
+			w.exec("RENAME TABLE mart.items TO mart._rowferry_rows_items")
+			write(t, p.StreamFile(), read(t, p.StreamFile())+stream[:end+1])
+			p.Must("apply", "--once")
+			same(t, []string{"2", "3", "4"}, w.column("SELECT id FROM mart.items ORDER BY id"))
+		}
 	})
 }

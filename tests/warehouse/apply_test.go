@@ -191,3 +191,40 @@ func TestAFileThatWasReplacedIsAGap(t *testing.T) {
 	p.Must("verify", "--repair", "--wait", "0s")
 	m.expect(allRows, "1 lost, 2 b, 3 c")
 }
+
+func TestAPlainSelectOnClickHouseIsRight(t *testing.T) {
+	t.Parallel()
+	m := onClickHouse(t)
+	p, db := m.pipeline(threeRows)
+	m.query("ALTER TABLE @t MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")
+	db.Exec(t, "UPDATE t SET v = 'new' WHERE id = 1; DELETE FROM t WHERE id = 2; ALTER TABLE t ADD n int DEFAULT 5")
+	step(p)
+	m.expect("SELECT id, v, n FROM @t ORDER BY id", "1 new 5, 3 c 5")
+	m.expect("SELECT count() FROM @_rowferry_rows_t", "5")
+
+	m.query("DROP VIEW @t")
+	m.query("CREATE VIEW @t AS SELECT 'mine'")
+	db.Exec(t, "DELETE FROM t WHERE id = 3")
+	p.Drain()
+	p.Fails(1, "apply --once", "that apply did not make")
+	m.expect("SELECT * FROM @t", "mine")
+	m.query("DROP VIEW @t")
+	p.Must("apply", "--once")
+	m.expect("SELECT id FROM @t", "1")
+}
+
+func TestAKeyMayBeTooLongForTheWarehousesIndex(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := harness.OnMariaDB(t, "CREATE TABLE t (id varchar(3000) CHARACTER SET latin1 PRIMARY KEY, v int)", "WAREHOUSE="+m.url, "WAREHOUSE_SCHEMA=public")
+	p.Ready()
+	db.Exec(t, "INSERT INTO t SELECT concat(k, n), n FROM (SELECT group_concat(md5(seq) SEPARATOR '') AS k FROM seq_1_to_93) a, (SELECT seq AS n FROM seq_1_to_3) b")
+	step(p)
+	db.Exec(t, "UPDATE t SET id = concat(id, 'x'), v = 7 WHERE v = 1")
+	db.Exec(t, "DELETE FROM t WHERE v = 2")
+	step(p)
+	m.expect("SELECT length(id), v FROM t ORDER BY v", "2977 3, 2978 7")
+	m.query("UPDATE t SET v = 0")
+	p.Must("verify", "--repair", "--wait", "0s")
+	m.expect("SELECT sum(v) FROM t", "10")
+}

@@ -30,7 +30,7 @@ func (m *mart) ageHorizon(pipeline string) {
 // expectDeletedKeys is for a warehouse with one table, t.
 func (m *mart) expectDeletedKeys(want string) {
 	m.t.Helper()
-	from := "@t WHERE _rowferry_deleted"
+	from := "@_rowferry_rows_t WHERE _rowferry_deleted"
 	if m.postgres != nil {
 		from = "_rowferry." + m.query("SELECT tablename FROM pg_tables WHERE schemaname = '_rowferry' AND tablename LIKE 'deleted%'")
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"flag"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -58,11 +59,15 @@ func (m *mart) pick(postgres, clickHouse string) string {
 	return clickHouse
 }
 
+// changesRows finds the statements that ClickHouse does not take for a view.
+var changesRows = regexp.MustCompile(`^((?:ALTER TABLE|DELETE FROM|INSERT INTO) @)`)
+
 // query runs SQL in which @ stands for the schema, and FINAL counts only on ClickHouse.
 // It gives rows as in "1 a, 2 -", where - is NULL.
 func (m *mart) query(sql string) string {
 	m.t.Helper()
 	if m.clickHouse != nil {
+		sql = changesRows.ReplaceAllString(sql, "${1}_rowferry_rows_")
 		text := m.clickHouse.Query(m.t, strings.ReplaceAll(sql, "@", m.clickHouse.Name+"."))
 		return strings.NewReplacer("\t", " ", "\n", ", ", `\N`, "-").Replace(text)
 	}

@@ -12,7 +12,7 @@ import (
 
 func (m *mart) expectTables(like, want string) {
 	m.t.Helper()
-	m.expect(m.pick("SELECT tablename FROM pg_tables WHERE tablename", "SELECT name FROM system.tables WHERE database || '.' = '@' AND name")+" LIKE '"+like+"' ORDER BY 1", want)
+	m.expect(m.pick("SELECT tablename FROM pg_tables WHERE tablename", "SELECT name FROM system.tables WHERE database || '.' = '@' AND NOT startsWith(name, '_rowferry_rows_t') AND name")+" LIKE '"+like+"' ORDER BY 1", want)
 }
 
 func TestATableIsBuiltAnewAndSwappedWhenWhole(t *testing.T) {

@@ -109,6 +109,9 @@ func (t *tableRules) secrets(target *Target, present *Layout) (secrets []warehou
 func (c *Catalog) Match(t *Target, l *Layout) (missing []string, problem string) {
 	if len(t.layouts) == 0 {
 		t.layouts = []shapeVersion{{Layout: l}}
+		if c.hasLongKey(l) {
+			t.Notes[longKeyNote] = "yes"
+		}
 		_ = c.build(t) // A single layout conflicts with nothing.
 	} else if !t.sharesKey(l) {
 		return nil, fmt.Sprintf("it has another key than the source's: run `rowferry poll` and `rowferry apply`, or else `rowferry snapshot %s`", l.Source)

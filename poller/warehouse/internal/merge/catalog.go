@@ -52,6 +52,8 @@ const (
 	successorNote = "successor/"
 	// keptNote is the start of the successor that has been given the rows to keep. Earlier events are passed over.
 	keptNote = "kept"
+	// longKeyNote says that the table's key is a hash of the source's.
+	longKeyNote = "long-key"
 	// formerNote marks the copy of a table from before it was built anew.
 	formerNote = "former"
 	// missedNote says that a snapshot was requested in place of one that never arrived.
@@ -290,6 +292,9 @@ func (c *Catalog) extend(ctx context.Context, t *Target, changes []Change) error
 	before, notes := slices.Clone(t.layouts), c.addLayouts(t, changes)
 	if len(t.layouts) == 0 || len(notes) == 0 && c.tables[t.Name] == t {
 		return nil
+	}
+	if len(before) == 0 && !t.Exists && c.hasLongKey(t.layouts[0].Layout) {
+		notes[longKeyNote] = "yes"
 	}
 	notes[deletesNote] = map[bool]string{false: "hard", true: "soft"}[t.Soft]
 	maps.Copy(t.Notes, notes)

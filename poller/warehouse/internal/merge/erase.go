@@ -99,8 +99,8 @@ func (c *Catalog) plan(t *Target, r *tableRules) (*erasure, error) {
 		}
 		e.secrets = append(e.secrets, s)
 	}
-	if t.keyless {
-		// It is a hash of every value, and has no salt.
+	if t.keyless || t.longKey && slices.ContainsFunc(e.secrets, func(s warehouse.Secret) bool { return slices.Contains(t.sourceKey, t.column(s.Name)) }) {
+		// It is a hash of the values, and has no salt.
 		e.secrets = append(e.secrets, warehouse.Secret{Column: warehouse.Column{Name: keyColumn}, Key: true})
 	}
 	return e, nil

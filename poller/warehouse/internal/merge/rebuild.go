@@ -189,7 +189,7 @@ func (c *Catalog) swap(ctx context.Context, tables []*Target, archives bool) err
 		err = rebuilder.Replace(ctx, []settings.TableName{t.Name, historyOf(t.Name)}[i], stores[i])
 	}
 	if err == nil {
-		err = c.engine.DeleteNotes(ctx, t.Name, slices.Collect(maps.Keys(notesWith(t.Notes, shapeNote, unsignedNote))))
+		err = c.engine.DeleteNotes(ctx, t.Name, slices.Collect(maps.Keys(notesWith(t.Notes, shapeNote, unsignedNote, longKeyNote))))
 	}
 	if err != nil {
 		return err
@@ -220,7 +220,7 @@ func (c *Catalog) keep(ctx context.Context, rebuilder warehouse.Rebuilder, t, ol
 		free = notes[formerNote] == mark || len(notes) == 0 && !exists
 	}
 	// With its shapes, the copy loses what a rule comes to hide.
-	notes := notesWith(old.Notes, shapeNote, textNote, unsignedNote, excludedNote, idNote, ownerNote, deletesNote, warehouse.ArchiveNote)
+	notes := notesWith(old.Notes, shapeNote, textNote, unsignedNote, longKeyNote, excludedNote, idNote, ownerNote, deletesNote, warehouse.ArchiveNote)
 	notes[formerNote] = mark
 	if err := c.engine.Note(ctx, name, notes); err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
@@ -27,6 +29,9 @@ type Target struct {
 	// width counts the source's columns. Without a key, one of ours follows them.
 	width   int
 	keyless bool
+	// sourceKey holds the indexes of the source's key. With longKey, Key is a hash of those.
+	sourceKey []int
+	longKey   bool
 	// layouts are in the order of their positions.
 	layouts []shapeVersion
 	// history is nil unless that is kept.
@@ -69,6 +74,7 @@ func (t *Target) build(engine warehouse.Engine) error {
 	for _, name := range t.layouts[0].Key {
 		t.Key = append(t.Key, t.column(name))
 	}
+	t.sourceKey, t.longKey = t.Key, t.Notes[longKeyNote] != ""
 	for i := range t.Columns {
 		if err := t.buildColumn(i); err != nil {
 			return err
@@ -86,7 +92,7 @@ func (t *Target) build(engine warehouse.Engine) error {
 			return fmt.Errorf("its key changed from %q to %q", t.layouts[0].Key, l.Key)
 		}
 	}
-	if t.keyless {
+	if t.keyless || t.longKey {
 		t.Key, t.Columns = []int{t.width}, append(t.Columns, warehouse.Column{Name: keyColumn})
 	}
 	if t.Notes[warehouse.ArchiveNote] != "" {
@@ -155,11 +161,32 @@ func (t *Target) sourceField(l *Layout, name string) int {
 	return twin
 }
 
+// hasLongKey goes by the declared lengths. Only MySQL takes a longer key than the engines, and one of text by its first characters.
+func (c *Catalog) hasLongKey(l *Layout) bool {
+	limiter, limited := c.engine.(warehouse.KeyLimiter)
+	if !limited || l.Connector != "mysql" {
+		return false
+	}
+	size := 0
+	for _, f := range l.fields {
+		switch d := parseDeclaration(f.Type); {
+		case !f.key:
+		case f.hashed || f.logical.Kind != warehouse.Text && f.logical.Kind != warehouse.Bytes:
+			size += 32
+		case strings.HasSuffix(d.name, "text"), strings.HasSuffix(d.name, "blob"):
+			return true
+		default:
+			size += utf8.UTFMax * d.precision
+		}
+	}
+	return size > limiter.MostKeyBytes()
+}
+
 func (t *Target) sharesKey(l *Layout) bool {
 	if t.keyless {
 		return len(l.Key) == 0
 	}
-	return len(l.Key) == len(t.Key) && !slices.ContainsFunc(t.Key, func(i int) bool {
+	return len(l.Key) == len(t.sourceKey) && !slices.ContainsFunc(t.sourceKey, func(i int) bool {
 		at := t.sourceField(l, t.Columns[i].Name)
 		return at < 0 || !l.fields[at].key
 	})
@@ -209,6 +236,12 @@ func (t *Target) Project(l *Layout, values [][]byte) [][]byte {
 	}
 	if t.keyless {
 		row[t.width] = t.digest(row)
+	} else if t.longKey {
+		var key []byte
+		for _, i := range t.sourceKey {
+			key = AppendField(key, &t.Columns[i], row[i])
+		}
+		row[t.width] = shortHash(key)
 	}
 	return row
 }

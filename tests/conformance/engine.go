@@ -35,6 +35,8 @@ func RunEngine(t *testing.T, newHarness func(*testing.T) EngineHarness) {
 		"ErasesKeysAndKeepsTheDeletedRows": erasesKeysAndKeepsTheDeletedRows,
 		"FailedWorkReturnsItsError":        failedWorkReturnsItsError,
 		"ExpiresOnlyOldDeletions":          withOptional(expiresOnlyOldDeletions),
+		"SweepsOnlyItsPart":                withOptional(sweepsOnlyItsPart),
+		"ReplacesATableWithAnother":        withOptional(replacesATableWithAnother),
 		"WorkTogetherReadsItsOwnChanges":   withOptional(workTogetherReadsItsOwnChanges),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 	"github.com/rowferry/rowferry/tests/internal/testbed"
@@ -26,6 +27,34 @@ func expiresOnlyOldDeletions(t *engineTest, expirer warehouse.Expirer) {
 	t.write("25 b again")
 	t.change(func() error { return expirer.Expire(t.Context(), t.table, "30") })
 	t.expectRows(byKeys("a", "b", "c", "d"), "10 d stays, 25 b again, 30 c - deleted")
+}
+
+func sweepsOnlyItsPart(t *engineTest, sweeper warehouse.Sweeper) {
+	t.ensure()
+	t.write("10 a other, 10 b other, 10 c -, 30 d it's")
+	t.write("15 a it's")
+	t.change(func() error {
+		return sweeper.Sweep(t.Context(), t.table, warehouse.Sweep{Below: "20", Bounds: []events.Bound{{Column: t.table.Columns[1].Name, In: []string{"it's"}}}})
+	})
+	t.write("10 a other")
+	t.expectRows(warehouse.Query{}, "10 b other, 10 c -, 30 d it's")
+}
+
+func replacesATableWithAnother(t *engineTest, rebuilder warehouse.Rebuilder) {
+	t.ensure()
+	t.write("10 a old")
+	name := t.table.Name
+	t.table.Name.Name, t.table.Key = "next", []int{0, 1}
+	t.ensure()
+	t.write("20 b x, 20 b y")
+	for range 2 {
+		t.change(func() error { return rebuilder.Replace(t.Context(), name, t.table) })
+	}
+	t.change(func() error { return rebuilder.Drop(t.Context(), t.table.Name) })
+	t.expect("the other", fmt.Sprint(t.writer.Look(t.Context(), t.table.Name)), "false false <nil>")
+	t.table.Name = name
+	t.write("30 b z")
+	t.expectRows(warehouse.Query{}, "20 b x, 20 b y, 30 b z")
 }
 
 func workTogetherReadsItsOwnChanges(t *engineTest, batcher warehouse.Batcher) {

@@ -1,8 +1,13 @@
 package warehouse
 
 import (
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rowferry/rowferry/events"
+	"github.com/rowferry/rowferry/poller"
+	"github.com/rowferry/rowferry/tests/internal/testbed"
 )
 
 // threeParts has the rows 1 and 2 in a, 3 in b and 4 in c. Its key is not what it is partitioned by.
@@ -55,6 +60,7 @@ func TestAnArchiveKeepsOldPartitions(t *testing.T) {
 		db.Exec(t, "DELETE FROM t WHERE id = 2")
 		step(p)
 		db.Exec(t, "DROP TABLE a")
+		p.Fails(1, "verify --repair --wait 0s", "1 differences remain")
 		p.Must("snapshot", "public.t", "--wait")
 		step(p)
 		step(p)
@@ -113,4 +119,40 @@ func TestAGeneratedColumnGoesWithTheOneThatBecomesHidden(t *testing.T) {
 	step(p)
 	m.expect(exposed+"LIKE '%private%'", "0 -")
 	m.expect("SELECT secret, twice FROM t", "*** 2")
+}
+
+func TestAnArchivesSweepDoesNotOvertakeTheNoticeOfADroppedPartition(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := m.pipeline(threeParts, keyOfParts, "WAREHOUSE_ARCHIVE_TABLES=public.t")
+	before := p.State()
+	db.Exec(t, "DROP TABLE a")
+	p.Must("snapshot", "public.t", "--wait")
+	// It is as if the partition had been dropped between the run's look at the catalog and its snapshot.
+	testbed.Must(t, poller.Swap(t.Context(), p.Store, events.SnapshotsKey(p.Name, "public", "t"), func(records *[]events.Snapshot) error {
+		*records = slices.DeleteFunc(*records, func(record events.Snapshot) bool { return record.Where != "" })
+		for i := range *records {
+			(*records)[i].Scope, (*records)[i].Number = nil, int64(i+1)
+		}
+		return nil
+	}))
+	p.EditState(func(state map[string]any) {
+		state["signatures"], state["activity"], state["stale"], state["snapshots"] = before["signatures"], before["activity"], nil, nil
+	})
+	p.Must("apply", "--once")
+	step(p)
+	step(p)
+	m.expect("SELECT id FROM t WHERE _rowferry_archived ORDER BY id", "1, 2")
+}
+
+func TestThePartitionsBoundsGoWithAColumnThatBecomesHidden(t *testing.T) {
+	t.Parallel()
+	m := onPostgres(t)
+	p, db := m.pipeline(threeParts, keyOfParts)
+	db.Exec(t, "DROP TABLE a")
+	step(p)
+	const noted = "SELECT count(*) FROM _rowferry.notes WHERE value LIKE '%2024-01-02%'"
+	m.expect(noted, "1")
+	step(p.Change(`COLUMN_EXCLUDE_LIST=public\.t\.day`))
+	m.expect(noted, "0")
 }

@@ -103,3 +103,16 @@ func TestViewsGrantsAndIndexesOutlastChangesOfType(t *testing.T) {
 	m.expect("TABLE above", "5000000000 5")
 	m.expect(owned, before)
 }
+
+func TestARebuildWhoseRowsAreParkedDoesNotKeepTheSourceBusy(t *testing.T) {
+	t.Parallel()
+	m := onClickHouse(t)
+	p, db := m.pipeline(threeRows, "WAREHOUSE_ON_BAD_MESSAGE=park")
+	db.Exec(t, "ALTER TABLE t ALTER v TYPE date USING '0044-03-15 BC'")
+	step(p)
+	expectWarning(t, step(p), "were parked or lost")
+	if o := p.Drain(); o.Events != 0 {
+		t.Errorf("another snapshot read %d rows", o.Events)
+	}
+	m.expect(allRows, "1 a, 2 b, 3 c")
+}

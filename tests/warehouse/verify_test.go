@@ -73,7 +73,7 @@ func TestVerifyHonoursARowFilter(t *testing.T) {
 	if m.postgres.Server.Version < 15 {
 		t.Skip("row filters came with Postgres 15")
 	}
-	p, _ := m.pipeline(threeRows+"; CREATE PUBLICATION few FOR TABLE t WHERE (id > 1)", "PUBLICATION_NAME=few")
+	p, _ := m.pipeline(threeRows+"; ALTER TABLE t ADD unpublished int; CREATE PUBLICATION few FOR TABLE t (id, v) WHERE (id > 1)", "PUBLICATION_NAME=few")
 	m.expect(allRows, "2 b, 3 c")
 	expectEqual(p)
 }

@@ -213,7 +213,9 @@ func (c *comparison) reportRows(all suspects) {
 		case !s.warehouse.present:
 			d.Kind = "missing"
 		case !s.source.present:
-			d.Kind = "extra"
+			if d.Kind = "extra"; c.IsArchive(c.t.Source) {
+				d.Repaired, d.Reason = false, "it may be of a partition that was just dropped, which an archive keeps: let the pipeline catch up, or take a snapshot"
+			}
 		default:
 			d.Kind = "changed"
 			for place, i := range c.compared {

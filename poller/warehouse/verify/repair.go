@@ -76,6 +76,7 @@ func (c *comparison) repair(ctx context.Context, all, moved suspects, base strin
 		case s.source.equals(s.warehouse):
 		case s.source.present:
 			unread[identity], sizes[s.chunk] = s, sizes[s.chunk]+s.size
+		case c.IsArchive(c.t.Source):
 		default:
 			r.add(s, merge.Change{Layout: c.t.NewestLayout(), Op: events.OpDelete, Key: s.key})
 			if err := r.writeAbove(ctx, repairBytes); err != nil {

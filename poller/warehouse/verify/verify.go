@@ -101,7 +101,7 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	}
 	var waits map[settings.TableName]*merge.Wait
 	if err == nil {
-		waits, err = whole.findWaits(ctx)
+		waits, err = whole.readCursors(ctx)
 	}
 	if err == nil {
 		err = whole.checkCatalog(ctx, &current)
@@ -131,8 +131,12 @@ func (v *Verifier) Verify(ctx context.Context) (result Verified, err error) {
 	return result, err
 }
 
-func (c *verification) findWaits(ctx context.Context) (map[settings.TableName]*merge.Wait, error) {
+// readCursors learns which tables are archives, and returns those that wait.
+func (c *verification) readCursors(ctx context.Context) (map[settings.TableName]*merge.Wait, error) {
 	cursors, err := c.Engine.Cursors(ctx, c.Settings.Name)
+	if err == nil {
+		_, err = c.UseArchive(cursors)
+	}
 	if err != nil {
 		return nil, err
 	}

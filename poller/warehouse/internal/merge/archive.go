@@ -38,6 +38,9 @@ func (c *Catalog) UseArchive(cursors map[string]string) (cursor string, _ error)
 	return cursor, nil
 }
 
+// IsArchive comes after UseArchive.
+func (c *Catalog) IsArchive(source settings.TableName) bool { return c.archive.Match(source) }
+
 func (t *Target) mayHold() bool { return t.Notes[warehouse.ArchiveNote] == held }
 
 // Staleness says why a table is not as the source's until a snapshot or a person has acted, with the fix. It is empty for most.
@@ -80,10 +83,9 @@ func (c *Catalog) decide(ctx context.Context, t *Target) error {
 		return err
 	}
 	if !c.archive.Match(t.Source) {
-		below := ""
+		below := t.Notes[HorizonNote] // It is past the sweeps whose notes are gone.
 		for name := range notesWith(t.Notes, partsNote) {
-			position, _, _ := strings.Cut(strings.TrimPrefix(name, partsNote), " ")
-			below = max(below, position)
+			below = max(below, sweptBelow(name))
 		}
 		if _, err := c.sweepParts(ctx, t, []warehouse.Sweep{{Below: below, Action: warehouse.DeleteArchived}}); err != nil {
 			return err

@@ -46,6 +46,8 @@ const (
 	doubtNote = "doubt"
 	// gapNote is a position up to which events of the table expired while it waited.
 	gapNote = "gap"
+	// repeatedNote holds the position from which on a snapshot is needed, a space and the gap after which one was requested again.
+	repeatedNote = "repeated"
 	// truncatedNote holds the position of an archive's last TRUNCATE, a space and its commit time.
 	truncatedNote = "truncated"
 	// successorNote and the position at which a successor starts hold the one from which on it has every event.

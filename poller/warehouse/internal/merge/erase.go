@@ -42,6 +42,9 @@ func (c *Catalog) erase(ctx context.Context, t *Target, r *tableRules) (bool, er
 	if err := c.eraseValues(ctx, t, r, e); err != nil {
 		return false, err
 	}
+	if err := c.forgetSweeps(ctx, t, t.sweepsBy(columnNames(e.secrets))); err != nil {
+		return false, err
+	}
 	if err := c.engine.Note(ctx, t.Name, e.notes); err != nil {
 		return false, err
 	}

@@ -41,15 +41,37 @@ func (c *Catalog) sweepParts(ctx context.Context, t *Target, sweeps []warehouse.
 		return false, err
 	}
 	noted := slices.Sorted(maps.Keys(notesWith(t.Notes, partsNote)))
-	if len(noted) <= keptSweeps {
-		return all, nil
+	return all, c.forgetSweeps(ctx, t, noted[:max(0, len(noted)-keptSweeps)])
+}
+
+// sweptBelow takes the name of a note of sweeps.
+func sweptBelow(name string) string {
+	position, _, _ := strings.Cut(strings.TrimPrefix(name, partsNote), " ")
+	return position
+}
+
+// forgetSweeps removes some of those notes, and has the events that they were for passed over.
+func (c *Catalog) forgetSweeps(ctx context.Context, t *Target, names []string) error {
+	if len(names) == 0 {
+		return nil
 	}
-	old := noted[:len(noted)-keptSweeps]
-	position, _, _ := strings.Cut(strings.TrimPrefix(old[len(old)-1], partsNote), " ")
-	if err := c.Note(ctx, t, HorizonNote, position); err != nil {
-		return false, err
+	if err := c.Note(ctx, t, HorizonNote, sweptBelow(slices.Max(names))); err != nil {
+		return err
 	}
-	return all, c.engine.DeleteNotes(ctx, t.Name, old)
+	return c.engine.DeleteNotes(ctx, t.Name, names)
+}
+
+// sweepsBy names the notes of the sweeps that have values of these columns.
+func (t *Target) sweepsBy(columns []string) (names []string) {
+	for name, text := range notesWith(t.Notes, partsNote) {
+		var sweeps []warehouse.Sweep
+		if json.Unmarshal([]byte(text), &sweeps) != nil || slices.ContainsFunc(sweeps, func(sweep warehouse.Sweep) bool {
+			return slices.ContainsFunc(sweep.Bounds, func(bound events.Bound) bool { return slices.Contains(columns, bound.Column) })
+		}) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (c *Catalog) runSweeps(ctx context.Context, t *Target, sweeps []warehouse.Sweep) (all bool, _ error) {

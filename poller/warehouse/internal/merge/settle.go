@@ -268,11 +268,7 @@ func (s *settlement) sweepWhole(ctx context.Context) (Progress, error) {
 		return Unsettled, err
 	}
 	if from, problem := s.t.lacks(); problem != "" {
-		if from <= s.Gap {
-			from = s.Gap + RepairMark
-		}
-		s.EnsureSnapshot(ctx, s.t, from, fmt.Sprintf("%s %s", t.Source, problem))
-		return Unsettled, nil
+		return Unsettled, s.request(ctx, from, fmt.Sprintf("%s %s", t.Source, problem))
 	}
 	if problem, err := s.Staleness(ctx, s.t); err != nil {
 		return Unsettled, err
@@ -281,6 +277,20 @@ func (s *settlement) sweepWhole(ctx context.Context) (Progress, error) {
 		return Unsettled, nil
 	}
 	return Settled, nil
+}
+
+// request sees to a snapshot from a position on. It replaces one that a gap has spoilt only once, since its rows may be parked every time.
+func (s *settlement) request(ctx context.Context, from, problem string) error {
+	if from > s.Gap {
+		s.EnsureSnapshot(ctx, s.t, from, problem)
+		return nil
+	}
+	if before, gap, _ := strings.Cut(s.t.Notes[repeatedNote], " "); before == from && gap != s.Gap {
+		s.Warn(fmt.Sprintf("%s, and rows of its snapshots were parked or lost: fix the cause, and run `rowferry snapshot %s`", problem, s.t.Source))
+		return nil
+	}
+	s.EnsureSnapshot(ctx, s.t, s.Gap+RepairMark, problem)
+	return s.Note(ctx, s.t, repeatedNote, from+" "+s.Gap)
 }
 
 // lacks says why the table needs a whole snapshot, and from which position on. The problem is empty if it needs none.

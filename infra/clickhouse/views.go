@@ -25,7 +25,8 @@ func (e *Engine) locate(ctx context.Context, name settings.TableName) (settings.
 	} else if e.viewed[name] {
 		return rowsOf(name), nil
 	}
-	found, err := e.pairs(ctx, fmt.Sprintf("SELECT name, '1' FROM system.tables WHERE database = %s AND name IN (%s, %s)", literal(name.Schema), literal(name.Name), literal(rowsOf(name).Name)))
+	found, err := e.pairs(ctx, fmt.Sprintf("SELECT name, '1' FROM system.tables WHERE database = %s AND name IN (%s, %s) AND comment != %s",
+		literal(name.Schema), literal(name.Name), literal(rowsOf(name).Name), literal(viewComment)))
 	if e.viewed[name] = found[rowsOf(name).Name] != ""; found[name.Name] != "" && !e.viewed[name] {
 		return name, err
 	}
@@ -74,6 +75,20 @@ func (e *Engine) reshape(ctx context.Context, t *warehouse.Table, change func(*w
 	}
 }
 
+// LacksView implements warehouse.Viewer.
+func (e *Engine) LacksView(ctx context.Context, name settings.TableName) (bool, error) {
+	if rows, err := e.locate(ctx, name); err != nil || rows == name {
+		return false, err
+	}
+	found, err := e.describe(ctx, name)
+	return found["View"] != viewComment, err
+}
+
+// describe gives the comment of a table or view, by its engine.
+func (e *Engine) describe(ctx context.Context, name settings.TableName) (map[string]string, error) {
+	return e.pairs(ctx, fmt.Sprintf("SELECT engine, comment FROM system.tables WHERE database = %s AND name = %s", literal(name.Schema), literal(name.Name)))
+}
+
 // viewComment tells apply's views from a user's. It is a stored format.
 const viewComment = "rowferry apply replaces this view"
 
@@ -81,7 +96,7 @@ func (e *Engine) checkView(ctx context.Context, name settings.TableName, exists 
 	if !exists {
 		return nil
 	}
-	found, err := e.pairs(ctx, fmt.Sprintf("SELECT engine, comment FROM system.tables WHERE database = %s AND name = %s", literal(name.Schema), literal(name.Name)))
+	found, err := e.describe(ctx, name)
 	if err == nil && len(found) > 0 && found["View"] != viewComment {
 		return warehouse.Stopf("the warehouse has a table or view %s that apply did not make, where its view of %s belongs: rename it", name, rowsOf(name))
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
 	"github.com/rowferry/rowferry/poller/snapshot"
-	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -176,5 +175,5 @@ type Pipeline struct {
 	// SettingsErr says that a secret among the settings could not be fetched. No change is then read.
 	SettingsErr error
 	// InspectWarehouse is nil unless status and doctor should show one.
-	InspectWarehouse func(context.Context) (warehouse.Status, error)
+	InspectWarehouse func(context.Context) (poller.WarehouseStatus, error)
 }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
 	"github.com/rowferry/rowferry/poller/internal/statestore"
-	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
 // inspectionTime bounds a question to the source or the stream, either of which may be what is down.
@@ -34,8 +34,8 @@ type Status struct {
 	Tables []TableStatus  `json:"tables"`
 	Skips  []SkippedEvent `json:"skips,omitempty"`
 	// Warehouse is absent unless this process can reach one.
-	Warehouse *warehouse.Status `json:"warehouse,omitempty"`
-	Warnings  []string          `json:"warnings"`
+	Warehouse *poller.WarehouseStatus `json:"warehouse,omitempty"`
+	Warnings  []string                `json:"warnings"`
 }
 
 // RunStatus is how the last poll ended.

@@ -8,11 +8,10 @@ import (
 	"time"
 
 	"github.com/rowferry/rowferry/poller"
-	"github.com/rowferry/rowferry/poller/warehouse"
 )
 
 // inspectWarehouse returns nil if this process is given none.
-func (p *Pipeline) inspectWarehouse(ctx context.Context) (*warehouse.Status, error) {
+func (p *Pipeline) inspectWarehouse(ctx context.Context) (*poller.WarehouseStatus, error) {
 	if p.InspectWarehouse == nil {
 		return nil, nil
 	}

@@ -78,3 +78,9 @@ type NULReplacer interface {
 type KeyLimiter interface {
 	MostKeyBytes() int
 }
+
+// Viewer is an Engine whose readers see a table through a view, which Ensure makes.
+type Viewer interface {
+	// LacksView is for a table that exists.
+	LacksView(ctx context.Context, table settings.TableName) (bool, error)
+}

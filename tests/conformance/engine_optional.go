@@ -44,17 +44,17 @@ func replacesATableWithAnother(t *engineTest, rebuilder warehouse.Rebuilder) {
 	t.ensure()
 	t.write("10 a old")
 	name := t.table.Name
-	t.table.Name.Name, t.table.Key = "next", []int{0, 1}
+	t.table.Name.Name, t.table.Key = "next", []int{1}
 	t.ensure()
-	t.write("20 b x, 20 b y")
+	t.write("20 b x, 20 c y")
 	for range 2 {
 		t.change(func() error { return rebuilder.Replace(t.Context(), name, t.table) })
 	}
 	t.change(func() error { return rebuilder.Drop(t.Context(), t.table.Name) })
 	t.expect("the other", fmt.Sprint(t.writer.Look(t.Context(), t.table.Name)), "false false <nil>")
 	t.table.Name = name
-	t.write("30 b z")
-	t.expectRows(warehouse.Query{}, "20 b x, 20 b y, 30 b z")
+	t.write("30 d x")
+	t.expectRows(warehouse.Query{}, "20 c y, 30 d x")
 }
 
 func workTogetherReadsItsOwnChanges(t *engineTest, batcher warehouse.Batcher) {

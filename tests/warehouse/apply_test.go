@@ -203,6 +203,9 @@ func TestAPlainSelectOnClickHouseIsRight(t *testing.T) {
 	m.expect("SELECT count() FROM @_rowferry_rows_t", "5")
 
 	m.query("DROP VIEW @t")
+	expectDifferences(t, p.Fails(1, "verify --wait 0s"), `{"table":"public.t","difference":"missing_table"}`)
+	p.Must("verify", "--repair", "--wait", "0s")
+	m.query("DROP VIEW @t")
 	m.query("CREATE VIEW @t AS SELECT 'mine'")
 	db.Exec(t, "DELETE FROM t WHERE id = 3")
 	p.Drain()

@@ -60,7 +60,7 @@ func (m *mart) pick(postgres, clickHouse string) string {
 }
 
 // changesRows finds the statements that ClickHouse does not take for a view.
-var changesRows = regexp.MustCompile(`^((?:ALTER TABLE|TRUNCATE TABLE|DELETE FROM|INSERT INTO) @)`)
+var changesRows = regexp.MustCompile(`^((?:ALTER TABLE|TRUNCATE TABLE|DROP TABLE|DELETE FROM|INSERT INTO) @)`)
 
 // query runs SQL in which @ stands for the schema, and FINAL counts only on ClickHouse.
 // It gives rows as in "1 a, 2 -", where - is NULL.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rowferry/rowferry/functions/internal/invocation"
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/poller/warehouse/apply"
 	"github.com/rowferry/rowferry/poller/warehouse/verify"
@@ -51,7 +52,7 @@ It tries again after a failure. A table that the warehouse refuses waits while t
 }
 
 func (a *app) apply(ctx context.Context, in *invocation.Invocation, applier apply.Applier, observe func(telemetry.Sample)) error {
-	applier.Observe = func(status warehouse.Status) {
+	applier.Observe = func(status poller.WarehouseStatus) {
 		sample := telemetry.Sample{telemetry.WarehouseTablesWaiting: float64(len(status.Waiting))}
 		if status.LagSeconds != nil {
 			sample[telemetry.WarehouseLagSeconds] = *status.LagSeconds

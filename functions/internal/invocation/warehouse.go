@@ -31,14 +31,14 @@ func (in *Invocation) openWarehouse(ctx context.Context) (warehouse.Engine, erro
 }
 
 // warehouseInspector is nil without a warehouse, and in a cloud function, which has no driver for one.
-func (in *Invocation) warehouseInspector() func(context.Context) (warehouse.Status, error) {
+func (in *Invocation) warehouseInspector() func(context.Context) (poller.WarehouseStatus, error) {
 	if in.Settings.Warehouse == "" || len(in.host.Warehouses) == 0 {
 		return nil
 	}
-	return func(ctx context.Context) (warehouse.Status, error) {
+	return func(ctx context.Context) (poller.WarehouseStatus, error) {
 		engine, err := in.openWarehouse(ctx)
 		if err != nil {
-			return warehouse.Status{}, err
+			return poller.WarehouseStatus{}, err
 		}
 		defer engine.Close()
 		return apply.Inspect(ctx, in.Settings, engine)

@@ -42,7 +42,7 @@ type Applier struct {
 	// A table that the warehouse refuses then waits by itself. Otherwise it stops all.
 	Rereads bool
 	// Observe, unless it is nil, is told the lag and the waiting tables after each batch and each reading.
-	Observe func(warehouse.Status)
+	Observe func(poller.WarehouseStatus)
 }
 
 // Applied is the result of apply.

@@ -6,13 +6,14 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/poller/warehouse/internal/merge"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
 // Inspect says where a pipeline's warehouse stands. It changes nothing.
-func Inspect(ctx context.Context, s *settings.Settings, engine warehouse.Engine) (status warehouse.Status, _ error) {
+func Inspect(ctx context.Context, s *settings.Settings, engine warehouse.Engine) (status poller.WarehouseStatus, _ error) {
 	cursors, err := engine.Cursors(ctx, s.Name)
 	if err != nil {
 		return status, err
@@ -36,8 +37,8 @@ func Inspect(ctx context.Context, s *settings.Settings, engine warehouse.Engine)
 	return status, nil
 }
 
-func statusOf(heartbeat merge.Heartbeat, waits map[settings.TableName]*merge.Wait) warehouse.Status {
-	status := warehouse.Status{Waiting: map[string]string{}, Stale: map[string]string{}}
+func statusOf(heartbeat merge.Heartbeat, waits map[settings.TableName]*merge.Wait) poller.WarehouseStatus {
+	status := poller.WarehouseStatus{Waiting: map[string]string{}, Stale: map[string]string{}}
 	if heartbeat.At > 0 {
 		status.AppliedAt = time.UnixMilli(heartbeat.At).UTC()
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/rowferry/rowferry/events"
 	"github.com/rowferry/rowferry/poller"
 	"github.com/rowferry/rowferry/poller/internal/state"
+	"github.com/rowferry/rowferry/poller/warehouse"
 	"github.com/rowferry/rowferry/shared/settings"
 )
 
@@ -60,6 +61,25 @@ func (c *verification) warnOfPending(current *state.State, table state.Table) {
 	if current.Snapshot(table.ID) != nil {
 		c.Warn(fmt.Sprintf("the snapshot of %s has not finished", table))
 	}
+}
+
+// checkView finds a table that has its rows, and that readers cannot see.
+func (c *comparison) checkView(ctx context.Context) error {
+	viewer, ok := c.Engine.(warehouse.Viewer)
+	if !ok || !c.t.Exists {
+		return nil
+	}
+	lacks, err := viewer.LacksView(ctx, c.t.Name)
+	if lacks && err == nil && c.Repair {
+		err = c.Atomically(ctx, func() error {
+			_, _, err := c.Open(ctx, c.t.Source, nil)
+			return err
+		})
+	}
+	if lacks && err == nil {
+		c.report(Difference{Table: c.t.Source.String(), Kind: "missing_table", Repaired: c.Repair})
+	}
+	return err
 }
 
 // reportUnread is for what the source's catalog has, and neither the warehouse nor the rows as they are read.

@@ -71,6 +71,9 @@ func (c *comparison) run(ctx context.Context) error {
 	if c.reportUnread(); len(c.t.Columns) == 0 {
 		return nil
 	}
+	if err := c.checkView(ctx); err != nil {
+		return err
+	}
 	if hidden, err := c.AuditRows(ctx, c.t, c.source.layout, c.Repair); err != nil {
 		return err
 	} else if hidden != nil {

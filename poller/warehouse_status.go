@@ -1,9 +1,9 @@
-package warehouse
+package poller
 
 import "time"
 
-// Status is where a pipeline's warehouse stands.
-type Status struct {
+// WarehouseStatus is where a pipeline's warehouse stands.
+type WarehouseStatus struct {
 	// AppliedAt is when apply was last at work.
 	AppliedAt time.Time `json:"applied_at,omitzero"`
 	// LagSeconds is the age of the newest moment up to which the tables that do not wait have every change. It is absent until there is one.

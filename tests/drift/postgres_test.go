@@ -108,21 +108,19 @@ func TestPostgresEndsEqual(t *testing.T) {
 func TestDroppingAPartitionTouchesNoOther(t *testing.T) {
 	bothWays(t, func(t *testing.T, capture string) {
 		c := copyOf(t, capture, ranged)
+		// A session reports its counts as it ends.
+		scans := func() int {
+			harness.Eventually(t, "the sessions have ended", func() bool {
+				return testbed.Value[int](t, c.source, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'rowferry'") == 0
+			})
+			return testbed.Value[int](t, c.source, "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'b'")
+		}
+		harness.Eventually(t, "the first snapshot is counted", func() bool { return scans() >= 100 })
+		before := scans()
 		c.source.Exec(t, "DROP TABLE a")
-		lock, err := c.source.Pool.Begin(t.Context())
-		testbed.Must(t, err)
-		defer func() { _ = lock.Rollback(t.Context()) }()
-		// Unlike a LOCK, this has no transaction ID for the snapshot to wait for, but it would stop any query of b.
-		_, err = lock.Exec(t.Context(), "SELECT FROM b")
-		testbed.Must(t, err)
-		waiter := make(chan error, 1)
-		go func() {
-			_, err := c.source.Pool.Exec(t.Context(), "VACUUM FULL b")
-			waiter <- err
-		}()
-		c.settle()
-		testbed.Must(t, lock.Rollback(t.Context()))
-		testbed.Must(t, <-waiter)
+		if c.settle(); scans() != before {
+			t.Errorf("%d rows of the other partition were read", scans()-before)
+		}
 		c.expectEqual("t")
 	})
 }

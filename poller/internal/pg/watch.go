@@ -46,8 +46,15 @@ const (
 	crashedAt = `(pg_stat_get_archiver()).stats_reset`
 )
 
-// summarySQL is all that an idle run asks.
-const summarySQL = `SELECT json_build_object('horizon', txid_snapshot_xmin(txid_current_snapshot()), 'digest', md5(concat_ws(' ',
+// horizonSQL passes over the transactions of other databases, which a standby cannot tell apart. It comes before
+// summarySQL, so that the digest shows every older transaction.
+const horizonSQL = `SELECT json_build_object('horizon', CASE WHEN pg_is_in_recovery() THEN txid_snapshot_xmin(now) ELSE coalesce(
+	(SELECT min(xip) FROM txid_snapshot_xip(now) xip WHERE (xip & 4294967295)::text NOT IN (
+		SELECT backend_xid::text FROM pg_stat_get_activity(NULL) WHERE backend_xid IS NOT NULL AND datid <> (SELECT oid FROM pg_database WHERE datname = current_database()))),
+	txid_snapshot_xmax(now)) END) FROM txid_current_snapshot() now`
+
+// summarySQL is all else that an idle run asks.
+const summarySQL = `SELECT json_build_object('digest', md5(concat_ws(' ',
 	(SELECT ` + rowVersions + ` FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND oid >= 16384),
 	(SELECT ` + rowVersions + ` FROM pg_attribute WHERE attrelid = ANY ($1::oid[]) AND attnum > 0),
 	(SELECT ` + rowVersions + ` FROM pg_index WHERE indrelid = ANY ($1::oid[])),
@@ -65,7 +72,7 @@ func (w *Watcher) Watch(ctx context.Context, known poller.Watched) (now poller.W
 	var was, is summary
 	_ = json.Unmarshal(known.Summary, &was) // Without one, every table is looked at, and no row counts as old.
 	ids := capture.TableIDs(w.Tables)
-	if err := w.Main.Read(ctx, &is, Query(summarySQL, ArrayOf(ids))); err != nil {
+	if err := w.Main.Read(ctx, &is, Query(horizonSQL), Query(summarySQL, ArrayOf(ids))); err != nil {
 		return now, err
 	}
 	now.Summary = capture.MarshalDetails(is)

@@ -29,6 +29,7 @@ linters:
           deny: [{pkg: github.com/rowferry/rowferry/, desc: "see the table of imports in docs/architecture.md"}]
           allow:
             - github.com/rowferry/rowferry/shared/
+            - github.com/rowferry/rowferry/events
         # The contracts know none of their users.
         contracts:
           files: ["${base-path}/poller/*.go", "${base-path}/poller/feed/*.go", "${base-path}/poller/warehouse/*.go", "!$test"]

@@ -72,7 +72,7 @@ func (r *Run) currentCatalog() []byte {
 }
 
 func sameSignature(a, b state.Signature) bool {
-	return a.Table == b.Table && a.TableName == b.TableName && bytes.Equal(a.Source, b.Source)
+	return a.Table == b.Table && a.TableName == b.TableName && a.Plain == b.Plain && bytes.Equal(a.Source, b.Source)
 }
 
 // staleReasons says, by present name, why consumers lack rows of each table that they do.

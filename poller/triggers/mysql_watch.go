@@ -31,7 +31,7 @@ func (m *mysqlEngine) watch(_ context.Context, c *checkpoint, known poller.Watch
 			if reason := alteration(m.polled.layouts[[2]string{captured.ID, was}], table.recorded); was != "" && was != is && reason != "" {
 				now.Stale = append(now.Stale, state.Stale{Table: captured.ID, Reason: reason})
 			}
-			signature.TableName, signature.Source = m.polled.name(table.Name), capture.MarshalDetails(is)
+			signature.TableName, signature.Source, signature.Plain = m.polled.name(table.Name), capture.MarshalDetails(is), !table.Partitioned
 		}
 		now.Signatures = append(now.Signatures, signature)
 	}

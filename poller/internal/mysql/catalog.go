@@ -45,18 +45,19 @@ func (l *Layout) HasAll(columns []string) bool {
 // Table is a table as the catalog shows it. It has no columns before Load.
 type Table struct {
 	Layout
-	Engine string
+	Engine      string
+	Partitioned bool
 	// Ordered says that an index has the whole of Key, and can divide the table.
 	Ordered bool
 }
 
 // ListTables shows each of the database's tables to visit, and returns the database's name.
 func ListTables(ctx context.Context, db *Session, visit func(t Table, comment string)) (database string, _ error) {
-	rows, err := db.Texts(ctx, `SELECT DATABASE(), table_name, engine, table_comment FROM (SELECT 1) one LEFT JOIN
-		(SELECT table_name, engine, table_comment FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')) t ON TRUE`)
+	rows, err := db.Texts(ctx, `SELECT DATABASE(), table_name, engine, table_comment, create_options FROM (SELECT 1) one LEFT JOIN
+		(SELECT table_name, engine, table_comment, create_options FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')) t ON TRUE`)
 	for _, row := range rows {
 		if database = row[0]; row[1] != "" {
-			visit(Table{Layout: Layout{Name: row[1]}, Engine: row[2]}, row[3])
+			visit(Table{Layout: Layout{Name: row[1]}, Engine: row[2], Partitioned: strings.Contains(row[4], "partitioned")}, row[3])
 		}
 	}
 	return database, err

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,8 +41,12 @@ func (r *Run) takesOn() bool {
 }
 
 // replaces reports whether a gap is only new tables under old names, whose snapshots put consumers right.
+// Nothing shows which column of a copy is the one that a rule hid.
 func (r *Run) replaces(gap *poller.GapError) bool {
-	return gap.Replaced && r.takesOn() && r.pipeline.Settings.Snapshot == "initial"
+	current := r.State()
+	hidden := current.Hidden()
+	return gap.Replaced && r.takesOn() && r.pipeline.Settings.Snapshot == "initial" &&
+		!slices.ContainsFunc(gap.Tables, func(id string) bool { return len(hidden[id]) > 0 })
 }
 
 // noteNewTables saves the tables that the last Read found in need of a setup, and reports whether it is time to try one.
@@ -94,12 +99,17 @@ func (r *Run) takeOn(ctx context.Context) error {
 	saveCtx, cancel := cleanupContext(ctx, storeTimeout)
 	defer cancel()
 	_, saveErr := r.Update(saveCtx, func(s *state.State) error {
-		s.Waiting = slices.DeleteFunc(s.Waiting, func(table state.Waiting) bool { return err == nil && v.problems[table.TableName] == "" })
+		// A captured table stays until a Read no longer lists it, so that a setup which does not help is not repeated at once.
+		s.Waiting = slices.DeleteFunc(s.Waiting, func(table state.Waiting) bool {
+			return err == nil && v.problems[table.TableName] == "" && !v.captured[table.TableName]
+		})
+		reason := "a setup could not capture all of it"
+		if err != nil {
+			reason = shorten(err.Error())
+		}
 		for i := range s.Waiting {
 			table := &s.Waiting[i]
-			if table.Reason, table.Tried = v.problems[table.TableName], time.Now().UTC(); table.Reason == "" {
-				table.Reason = shorten(err.Error())
-			}
+			table.Reason, table.Tried = cmp.Or(v.problems[table.TableName], reason), time.Now().UTC()
 		}
 		return nil
 	})

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -23,8 +24,9 @@ type vetting struct {
 	from     state.Checkpoint
 	excluded settings.TableList
 	captured map[settings.TableName]bool
-	waiting  []settings.TableName
-	checks   int
+	// replacements are those of waiting that took another table's name.
+	waiting, replacements []settings.TableName
+	checks                int
 
 	fit      []settings.TableName
 	problems map[settings.TableName]string
@@ -37,7 +39,11 @@ func newVetting(r *Run, current *state.State, gap *poller.GapError) *vetting {
 		v.from.Tables = slices.DeleteFunc(slices.Clone(v.from.Tables), func(t state.Table) bool { return slices.Contains(gap.Tables, t.ID) })
 	}
 	for _, table := range current.Present() {
-		v.captured[table.TableName] = true
+		if gap != nil && slices.Contains(gap.Tables, table.ID) {
+			v.replacements = append(v.replacements, table.TableName)
+		} else {
+			v.captured[table.TableName] = true
+		}
 	}
 	waiting := slices.Clone(current.Waiting)
 	slices.SortStableFunc(waiting, func(a, b state.Waiting) int { return b.Since.Compare(a.Since) })
@@ -47,14 +53,13 @@ func newVetting(r *Run, current *state.State, gap *poller.GapError) *vetting {
 	return v
 }
 
-// include leaves out all new tables but these.
+// include leaves out all new tables but these, even one that is made meanwhile.
 func (v *vetting) include(tables []settings.TableName) {
-	chosen := map[settings.TableName]bool{}
+	chosen := maps.Clone(v.captured)
 	for _, name := range tables {
 		chosen[name] = true
 	}
-	others := slices.DeleteFunc(slices.Clone(v.waiting), func(name settings.TableName) bool { return chosen[name] || v.captured[name] })
-	v.pipeline.Settings.TablesExclude = v.excluded.With(others...)
+	v.pipeline.Settings.TablesExclude = v.excluded.AndAllBut(chosen)
 }
 
 func (v *vetting) run(ctx context.Context) error {
@@ -64,9 +69,12 @@ func (v *vetting) run(ctx context.Context) error {
 			return fmt.Errorf("a setup would also stop capturing %s", table)
 		}
 	}
-	// A table may have appeared since the last Read, or together with one that was replaced.
+	if v.replacements == nil {
+		return v.try(ctx, v.waiting)
+	}
+	// No Read got as far as listing the new tables.
 	tables, _, err := v.pipeline.outline(ctx, v.from)
-	if err != nil && len(v.waiting) == 0 {
+	if err != nil {
 		return err
 	}
 	for _, table := range tables {
@@ -74,10 +82,15 @@ func (v *vetting) run(ctx context.Context) error {
 			v.waiting = append(v.waiting, name)
 		}
 	}
-	if err := v.try(ctx, v.waiting); err != nil || len(v.fit) > 0 || len(v.from.Tables) == len(v.current.Tables) {
+	if err := v.try(ctx, v.waiting); err != nil {
 		return err
 	}
-	return v.try(ctx, nil)
+	for _, name := range v.replacements {
+		if problem := v.problems[name]; problem != "" {
+			return fmt.Errorf("the new %s waits for a person, because %s", name, problem)
+		}
+	}
+	return nil
 }
 
 func (v *vetting) try(ctx context.Context, names []settings.TableName) error {

@@ -31,7 +31,11 @@ func (t TableName) joined() string { return t.Schema + "\x00" + t.Name }
 
 // TableList is a comma-separated list of schema.table names. A * matches any run of
 // characters. A part in double quotes is taken exactly.
-type TableList struct{ entries []tableEntry }
+type TableList struct {
+	entries []tableEntry
+	// allBut makes Match true of every table that it lacks, unless it is nil.
+	allBut map[TableName]bool
+}
 
 type tableEntry struct {
 	text          string
@@ -96,15 +100,9 @@ func (l *TableList) add(entry tableEntry, exact, folded []string) (err error) {
 	return nil
 }
 
-// With returns the list and exactly these tables.
-func (l TableList) With(tables ...TableName) TableList {
-	quote := func(part string) string { return `"` + strings.ReplaceAll(part, `"`, `""`) + `"` }
-	l.entries = slices.Clone(l.entries)
-	for _, table := range tables {
-		var one TableList
-		_ = one.Decode(quote(table.Schema) + "." + quote(table.Name)) // A name that is no valid text adds nothing.
-		l.entries = append(l.entries, one.entries...)
-	}
+// AndAllBut returns a list that also matches every table but these.
+func (l TableList) AndAllBut(tables map[TableName]bool) TableList {
+	l.allBut = tables
 	return l
 }
 
@@ -135,6 +133,9 @@ func (l TableList) Empty() bool { return len(l.entries) == 0 }
 
 // Match reports whether any entry could mean this table.
 func (l TableList) Match(table TableName) bool {
+	if l.allBut != nil && !l.allBut[table] {
+		return true
+	}
 	name := norm.NFC.String(table.joined())
 	return slices.ContainsFunc(l.entries, func(e tableEntry) bool { return e.folded.MatchString(name) })
 }

@@ -138,3 +138,23 @@ func TestMariaDBsTriggersFollowItsTables(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyOfATableWithHiddenColumnsNeedsAPerson(t *testing.T) {
+	bothWays(t, func(t *testing.T, capture string) {
+		c := copyOf(t, capture, plain, `COLUMN_EXCLUDE_LIST=public\.t\.w`)
+		c.source.Exec(t, "ALTER TABLE t RENAME w TO x")
+		c.Next()
+		c.source.Exec(t, "CREATE TABLE next (LIKE t INCLUDING ALL); INSERT INTO next TABLE t; ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t")
+		c.Fails(1, "poll", "public.t was replaced")
+	})
+}
+
+func TestASetupThatDoesNotHelpIsRemembered(t *testing.T) {
+	t.Parallel()
+	c := copyOf(t, "log", `CREATE TABLE t (id int) PARTITION BY LIST (id); ALTER TABLE t REPLICA IDENTITY FULL;
+		CREATE TABLE a PARTITION OF t FOR VALUES IN (1); ALTER TABLE a REPLICA IDENTITY FULL`)
+	c.source.Exec(t, "CREATE TABLE b PARTITION OF t FOR VALUES IN (2)")
+	if o := c.Drain(); !o.Warns("public.t (a setup could not capture all of it)") {
+		t.Errorf("the run warned of %q", o.Warnings)
+	}
+}

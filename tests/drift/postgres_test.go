@@ -3,6 +3,7 @@ package drift
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -159,7 +160,27 @@ func TestAColumnThatIsGeneratedFromAHiddenOneIsLeftOut(t *testing.T) {
 				t.Error(value)
 			}
 		}
+		c.source.Exec(t, "INSERT INTO t VALUES (3, 'private'); ALTER TABLE t DROP copy")
+		if value := string(c.Next()[0].Value); strings.Contains(value, "private") {
+			t.Error(value)
+		}
 	})
+}
+
+func TestAKeyThatIsGeneratedFromAHiddenColumnIsRefused(t *testing.T) {
+	t.Parallel()
+	p, _ := harness.OnPostgres(t, "CREATE TABLE t (email text, id text GENERATED ALWAYS AS (lower(email)) STORED PRIMARY KEY)", "CAPTURE=triggers", `COLUMN_EXCLUDE_LIST=public\.t\.email`)
+	p.Fails(2, "setup", "public.t.id", "part of the key")
+}
+
+func TestThePartitionsOfAColumnThatIsHiddenLeaveTheState(t *testing.T) {
+	t.Parallel()
+	c := copyOf(t, "triggers", "CREATE TABLE t (id int, customer text) PARTITION BY LIST (customer); CREATE TABLE a PARTITION OF t FOR VALUES IN ('private')")
+	shown := func() bool { return strings.Contains(fmt.Sprint(c.State()), "private") }
+	before := shown()
+	if c.Change(`COLUMN_EXCLUDE_LIST=public\.t\.customer`).Drain(); !before || shown() {
+		t.Errorf("the state had the bound: %t, and has it: %t", before, shown())
+	}
 }
 
 func TestACrashThatEmptiesAnUnloggedTableIsNoticed(t *testing.T) {

@@ -64,7 +64,7 @@ func TestSetupPrintsTheWarehouseStepsForANewKey(t *testing.T) {
 	t.Parallel()
 	db := open(t, onPostgresTriggers)
 	p := db.pipeline().Ready()
-	has(t, p.Set("MESSAGE_KEY_COLUMNS=public.users:email").Must("setup").Stdout, "the key of public.users changes", "rename or drop the warehouse's table")
+	has(t, p.Set("MESSAGE_KEY_COLUMNS=public.users:email").Must("setup").Stdout, "the key of public.users changes", "builds the warehouse's table anew")
 	expect(p, `r users {"email":"ann-private"}`)
 }
 

@@ -158,7 +158,7 @@ func TestAHiddenColumnIsNotPublishedUnderANewNameOnMariaDB(t *testing.T) {
 	r.Fails(2, "setup", "may now be "+r.table("items.label"))
 	r.Set(`COLUMN_EXCLUDE_LIST=.*\.name,.*\.label`).Must("setup")
 	r.exec("INSERT INTO items VALUES (2, 'b')")
-	r.expect(`c {"id":1} {"id":1}`, `r {"id":1} {"id":1}`, `c {"id":2} {"id":2}`)
+	r.expect(`c {"id":1} {"id":1}`, `r {"id":1} {"id":1}`, `c {"id":2} {"id":2}`, `r {"id":1} {"id":1}`, `r {"id":2} {"id":2}`)
 }
 
 func TestEveryKindOfKeyIsReadOnceOnMariaDB(t *testing.T) {

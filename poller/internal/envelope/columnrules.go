@@ -83,7 +83,7 @@ func (e *Encoder) treat(d *Definition, column *Column, inKey bool) (t settings.T
 		}
 		return t, err
 	}
-	if !inKey && !t.Hides() && slices.ContainsFunc(column.Sources, func(source Source) bool { return e.Strictest(source.Qualified...) != "" }) {
+	if !inKey && !e.settings.Treatment(names[0]).Hides() && slices.ContainsFunc(column.Sources, func(source Source) bool { return e.Strictest(source.Qualified...) != "" }) {
 		return settings.Treatment{Excluded: true}, nil
 	}
 	if suspect := e.Strictest(slices.Concat(names, column.Suspects)...); suspect != "" && !slices.Contains(names, suspect) {

@@ -90,7 +90,7 @@ func (c Captured) definePresent(s *settings.Settings, cat *Catalog, table *Table
 // CheckRules fails if a column rule matches nothing. It returns the new value of
 // Hidden, so that a column stays hidden when it or its table is renamed.
 func (c Captured) CheckRules(cat *Catalog, encoder *envelope.Encoder) (map[string]map[int]string, error) {
-	return encoder.TrackHidden(c.Tables, c.Hidden, func(id string) (name settings.TableName, columns map[int]string) {
+	hidden, err := encoder.TrackHidden(c.Tables, c.Hidden, func(id string) (name settings.TableName, columns map[int]string) {
 		if table := cat.Table(id); table != nil {
 			name, columns = table.TableName, map[int]string{}
 			for _, column := range table.Columns {
@@ -101,6 +101,18 @@ func (c Captured) CheckRules(cat *Catalog, encoder *envelope.Encoder) (map[strin
 		}
 		return name, columns
 	})
+	// A generated column goes by its source's rule, so that the backlog hides it even after it is dropped.
+	for id, names := range hidden {
+		for i := 0; cat.Table(id) != nil && i < len(cat.Table(id).Columns); i++ {
+			column := cat.Table(id).Columns[i]
+			for _, source := range column.Sources {
+				if names[column.Number] == "" && names[source] != "" {
+					names[column.Number] = names[source]
+				}
+			}
+		}
+	}
+	return hidden, err
 }
 
 // The places of this source's fields in envelope.Change.Details.

@@ -172,9 +172,9 @@ func (c *comparison) changedValues() string {
 	case !slices.Equal(c.is.Key, c.was.Key):
 		return "its key changed"
 	case c.was.Labels != "" && c.is.Labels != "" && c.labelsThrough(c.was.LastLabel) != c.was.Labels:
-		return "a label of one of its enums was renamed"
+		return "the labels of its enums changed"
 	case c.was.Composites != "" && c.is.Composites != "" && c.is.Composites != c.was.Composites:
-		return "one of its composite types changed"
+		return "its composite types changed"
 	}
 	return ""
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // watchedTables is how many tables are compared at once.
-const watchedTables = 500
+const watchedTables = 100
 
 // Watcher notices the changes of a checkpoint's tables that have no events.
 type Watcher struct {
@@ -85,6 +85,8 @@ func (w *Watcher) Watch(ctx context.Context, known poller.Watched) (now poller.W
 		now.Signatures = known.Signatures
 		return now, nil
 	}
+	// Column rules decide which bounds a signature may hold.
+	rules := capture.ShortHash(w.Settings.Record().Rules().Digest())
 	stored := map[string]state.Signature{}
 	for _, s := range known.Signatures {
 		stored[s.Table] = s
@@ -100,8 +102,8 @@ func (w *Watcher) Watch(ctx context.Context, known poller.Watched) (now poller.W
 		c := &comparison{Watcher: w, table: table, stored: &now.Signatures[i], horizon: was.Horizon}
 		_ = json.Unmarshal(s.Source, &c.was) // A new table has none.
 		now.Signatures[i], all[table.ID], c.is = s, c, c.was
-		if version := versions[table.ID]; version != "" && version != c.was.Version { // A table that was dropped keeps its last.
-			c.is, changed = signature{Version: version}, append(changed, c)
+		if version := versions[table.ID]; version != "" && version+rules != c.was.Version { // A table that was dropped keeps its last.
+			c.is, changed = signature{Version: version + rules}, append(changed, c)
 		}
 	}
 	for some := range slices.Chunk(changed, watchedTables) {

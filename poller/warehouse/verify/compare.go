@@ -71,9 +71,6 @@ func (c *comparison) run(ctx context.Context) error {
 	if c.reportUnread(); len(c.t.Columns) == 0 {
 		return nil
 	}
-	if err := c.checkView(ctx); err != nil {
-		return err
-	}
 	if hidden, err := c.AuditRows(ctx, c.t, c.source.layout, c.Repair); err != nil {
 		return err
 	} else if hidden != nil {
@@ -87,7 +84,8 @@ func (c *comparison) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	// This comes after any wait, since an apply that was killed while it made the table leaves the view to the next.
+	return c.checkView(ctx)
 }
 
 // describe finds the columns to compare. If the warehouse lacks some, that is a difference of its own.
